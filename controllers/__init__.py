@@ -1,0 +1,1 @@
+"""Reference controllers, each a thin plugin on ctrlpy."""

@@ -1,0 +1,37 @@
+"""What the running task is working on, for the layers that are not told directly."""
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(slots=True, frozen=True)
+class OwnWrite:
+    """A version of an object that a pass may have produced."""
+
+    uid: str
+    resource_version: str
+    merge_patch: Mapping[str, Any] | None = None
+    """Set when the write had no precondition, so the version may be someone else's."""
+
+
+@dataclass(slots=True)
+class Pass:
+    """One run of a reconciler for one key."""
+
+    controller: str
+    key: str
+    id: str
+    writes: list[OwnWrite] = field(default_factory=list)
+    baseline: object = None
+    """The patch helper's snapshot of the reconciled object."""
+
+    def log_fields(self) -> dict[str, str]:
+        return {"controller": self.controller, "object": self.key, "pass": self.id}
+
+
+current_pass: ContextVar[Pass | None] = ContextVar("current_pass", default=None)
+
+write_guard: ContextVar[Callable[[], None] | None] = ContextVar("write_guard", default=None)
+"""Called just before each write is sent. It raises once this task may no longer write."""

@@ -1,0 +1,70 @@
+"""Structured logs: structlog in front, the standard `logging` module behind.
+
+The library never configures logging on import, so a program that embeds it keeps its own handlers.
+"""
+
+import logging
+import sys
+from collections.abc import MutableMapping
+from typing import Any, Literal
+
+import structlog
+
+from ctrlpy.telemetry.context import current_pass
+
+Logger = structlog.stdlib.BoundLogger
+LogFormat = Literal["text", "json"]
+
+
+class _Line(dict[str, Any]):
+    """A log line's fields, which also read well through a handler that only knows strings."""
+
+    def __str__(self) -> str:
+        fields = " ".join(f"{key}={value}" for key, value in self.items() if key != "event")
+        return f"{self['event']} {fields}".rstrip()
+
+
+def _to_logging(
+    _logger: object, _method: str, fields: MutableMapping[str, Any]
+) -> tuple[tuple[_Line], dict[str, Any]]:
+    exc_info = fields.pop("exc_info", None)
+    running = current_pass.get()
+    line = _Line(running.log_fields() | dict(fields) if running else fields)
+    return (line,), {"exc_info": exc_info}
+
+
+def get_logger(name: str, **fields: object) -> Logger:
+    """A logger whose lines name the running pass, if there is one."""
+    processors = [structlog.stdlib.filter_by_level, _to_logging]
+    return Logger(logging.getLogger(name), processors, fields)
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, log_format: LogFormat) -> None:
+        super().__init__()
+        self._stamp = structlog.processors.TimeStamper(fmt="iso", utc=True)
+        # Tracebacks never show local variables: those hold tokens and Secrets.
+        self._render = (
+            structlog.processors.JSONRenderer(default=str)
+            if log_format == "json"
+            else structlog.dev.ConsoleRenderer(
+                colors=sys.stderr.isatty(),
+                sort_keys=False,
+                exception_formatter=structlog.dev.plain_traceback,
+            )
+        )
+
+    def format(self, record: logging.LogRecord) -> str:
+        fields = record.msg if isinstance(record.msg, _Line) else {"event": record.getMessage()}
+        line = {"level": record.levelname.lower(), "logger": record.name, **fields}
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return str(self._render(None, "", self._stamp(None, "", line)))
+
+
+def configure_logging(*, level: str = "info", log_format: LogFormat = "text") -> None:
+    """Send all logs of this process to standard error."""
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Formatter(log_format))
+    logging.basicConfig(handlers=[handler], level=level.upper(), force=True)
+    logging.captureWarnings(True)
