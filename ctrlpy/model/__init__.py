@@ -1,0 +1,45 @@
+"""Kubernetes objects as Python objects."""
+
+from ctrlpy.model.base import Model
+from ctrlpy.model.decoding import DecodeError
+from ctrlpy.model.meta import Condition, ManagedFieldsEntry, ObjectMeta, OwnerReference
+from ctrlpy.model.resource import (
+    Definition,
+    GroupVersionKind,
+    MetadataOnly,
+    Request,
+    Resource,
+    Unstructured,
+)
+from ctrlpy.model.scalars import IntOrString, MicroTime, Quantity, parse_quantity
+from ctrlpy.model.selectors import (
+    Labels,
+    LabelSelector,
+    LabelSelectorRequirement,
+    Selector,
+    SelectorError,
+)
+
+__all__ = [
+    "Condition",
+    "DecodeError",
+    "Definition",
+    "GroupVersionKind",
+    "IntOrString",
+    "LabelSelector",
+    "LabelSelectorRequirement",
+    "Labels",
+    "ManagedFieldsEntry",
+    "MetadataOnly",
+    "MicroTime",
+    "Model",
+    "ObjectMeta",
+    "OwnerReference",
+    "Quantity",
+    "Request",
+    "Resource",
+    "Selector",
+    "SelectorError",
+    "Unstructured",
+    "parse_quantity",
+]

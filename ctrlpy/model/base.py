@@ -1,0 +1,119 @@
+"""`Model`: strict to build, lenient to read, and lossless from JSON and back."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
+from pydantic import ConfigDict, Field, ValidationError
+
+from ctrlpy.model.decoding import DecodeError, decode
+from ctrlpy.model.encoding import WireModel, encode_model, encode_value
+
+
+def wire_name(attribute: str) -> str:
+    """`observed_generation` gives `observedGeneration`, and `from_` gives `from`."""
+    first, *rest = attribute.rstrip("_").split("_")
+    return first + "".join(word[:1].upper() + word[1:] for word in rest)
+
+
+class Model(WireModel):
+    """A part of a Kubernetes object.
+
+    A field's wire name is its attribute in camelCase. Give any other with
+    `Annotated[str, pydantic.Field(alias="clusterIP")]`.
+
+    A field is written if it was read, given, assigned or edited in place. Giving or assigning
+    None leaves it out; a null that was read is written back as null.
+    """
+
+    model_config = ConfigDict(
+        alias_generator=wire_name,
+        defer_build=True,
+        extra="allow",
+        hide_input_in_errors=True,
+        protected_namespaces=(),
+        ser_json_bytes="base64",
+        val_json_bytes="base64",
+        validate_by_name=True,
+    )
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        # pydantic deep-copies a mutable default for every instance; a factory is far cheaper.
+        for name, value in list(vars(cls).items()):
+            if name.startswith("_") or name == "model_config" or not _is_blank(value):
+                continue
+            if "ClassVar" not in str(cls.__annotations__.get(name, "ClassVar")):
+                setattr(cls, name, Field(default_factory=type(value)))
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        """Read the wire form. Raises `DecodeError` if it does not fit."""
+        return cls._from_json(msgspec.json.encode(data, enc_hook=encode_value))
+
+    @classmethod
+    def _from_json(cls, raw: bytes) -> Self:
+        try:
+            return decode(cls, raw)
+        except ValidationError as error:
+            raise DecodeError.explaining(error, cls, raw) from None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The wire form, sharing nothing with this object."""
+        return encode_model(self)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Model):
+            return NotImplemented
+        return type(self) is type(other) and self.to_dict() == other.to_dict()
+
+    def __repr_args__(self) -> Iterator[tuple[str, Any]]:
+        written = encode_model(self)
+        for name, field in type(self).__pydantic_fields__.items():
+            if field.repr and (field.alias or name) in written:
+                yield name, getattr(self, name)
+
+    # Hidden from type checkers, which derive the keywords and attributes from the fields.
+    if not TYPE_CHECKING:
+
+        def __init__(self, /, **values):
+            fields = type(self).__pydantic_fields__
+            given = {}
+            for name, value in values.items():
+                if name not in fields:
+                    raise TypeError(_no_such_field(type(self), name))
+                if value is not None or fields[name].is_required():
+                    given[name] = value
+            self.__pydantic_validator__.validate_python(
+                given, self_instance=self, extra="forbid", by_name=True
+            )
+            if self.__pydantic_extra__ is None:
+                object.__setattr__(self, "__pydantic_extra__", {})
+
+        # Without this mark pydantic would send decoded data through the strict __init__ too.
+        __init__.__pydantic_base_init__ = True
+
+        def __setattr__(self, name, value):
+            cls = type(self)
+            if name not in cls.__pydantic_fields__:
+                if not name.startswith("_") and not hasattr(getattr(cls, name, None), "__set__"):
+                    raise AttributeError(_no_such_field(cls, name))
+                super().__setattr__(name, value)
+            elif value is not None:
+                super().__setattr__(name, value)
+            elif self.__dict__[name] is not None:
+                super().__setattr__(name, None)
+                self.__pydantic_fields_set__.discard(name)
+
+
+def _is_blank(value: object) -> bool:
+    if isinstance(value, Model):
+        return not encode_model(value)
+    return type(value) in (list, dict) and not value
+
+
+def _no_such_field(cls: type[Model], name: str) -> str:
+    close = difflib.get_close_matches(name, cls.__pydantic_fields__, n=1)
+    hint = f"; did you mean {close[0]!r}?" if close else ""
+    return f"{cls.__name__} has no field {name!r}{hint}"

@@ -1,0 +1,106 @@
+"""From models to their wire form.
+
+pydantic's own dump cannot leave out an untouched default and still see an edit in place.
+"""
+
+import base64
+import enum
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from typing import Any, ClassVar, NamedTuple, get_args
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from ctrlpy.model.scalars import MICROSECONDS
+
+_PLAIN = frozenset({str, int, bool, float, type(None)})
+
+
+class _Slot(NamedTuple):
+    name: str
+    wire: str
+    default: Any
+    """The default in wire form."""
+    encode: Callable[[Any], Any]
+
+
+class WireModel(BaseModel, defer_build=True):
+    """What the encoder needs of `Model`."""
+
+    __wire_slots__: ClassVar[tuple[_Slot, ...]]
+
+
+def encode_model(model: WireModel) -> dict[str, Any]:
+    cls = type(model)
+    slots = cls.__dict__.get("__wire_slots__") or _plan(cls)
+    values = model.__dict__
+    given = model.__pydantic_fields_set__
+    unknown = model.__pydantic_extra__
+    if unknown:
+        # pydantic counts unknown keys as given, even one that is spelt like an attribute.
+        given = given - unknown.keys()
+    out: dict[str, Any] = {}
+    for name, wire, default, encode in slots:
+        value = values[name]
+        if name in given:
+            out[wire] = value if type(value) in _PLAIN else encode(value)
+        elif value is not None and value != default and (encoded := encode(value)) != default:
+            out[wire] = encoded
+    if unknown:
+        for key, value in unknown.items():
+            if key not in out:
+                out[key] = encode_value(value)
+    return out
+
+
+def encode_value(value: Any) -> Any:
+    kind = type(value)
+    if kind in _PLAIN:
+        return value
+    if kind is dict:
+        return {k: v if type(v) in _PLAIN else encode_value(v) for k, v in value.items()}
+    if kind is list or kind is tuple:
+        return [v if type(v) in _PLAIN else encode_value(v) for v in value]
+    if isinstance(value, datetime):
+        return _timestamp(value, "auto")
+    if isinstance(value, WireModel):
+        return encode_model(value)
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, enum.Enum):
+        return encode_value(value.value)
+    if isinstance(value, Mapping):
+        return encode_value(dict(value))
+    return to_jsonable_python(value)
+
+
+def _timestamp(moment: datetime, precision: str) -> str:
+    if moment.utcoffset() is None:
+        moment = moment.astimezone(UTC)
+    return moment.isoformat(timespec=precision).replace("+00:00", "Z")
+
+
+def _encode_micro_time(value: Any) -> Any:
+    # The server accepts exactly six digits here, even if all are zero.
+    if isinstance(value, datetime):
+        return _timestamp(value, "microseconds")
+    return encode_value(value)
+
+
+def _is_micro_time(annotation: object) -> bool:
+    return annotation is MICROSECONDS or any(map(_is_micro_time, get_args(annotation)))
+
+
+def _plan(cls: type[WireModel]) -> tuple[_Slot, ...]:
+    if not cls.__pydantic_fields_complete__():
+        cls.model_rebuild()
+    slots = []
+    for name, field in cls.__pydantic_fields__.items():
+        micro = any(map(_is_micro_time, (field.annotation, *field.metadata)))
+        encode = _encode_micro_time if micro else encode_value
+        fixed = not field.is_required() and not field.default_factory_takes_validated_data
+        default = encode(field.get_default(call_default_factory=True)) if fixed else None
+        slots.append(_Slot(name, field.alias or name, default, encode))
+    cls.__wire_slots__ = tuple(slots)
+    return cls.__wire_slots__

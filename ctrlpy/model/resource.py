@@ -1,0 +1,214 @@
+"""Whole objects: typed, untyped, and metadata alone."""
+
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+from pydantic import Field
+
+from ctrlpy.model.base import Model
+from ctrlpy.model.decoding import DecodeError
+from ctrlpy.model.encoding import encode_model
+from ctrlpy.model.meta import ObjectMeta
+
+Scope = Literal["Namespaced", "Cluster"]
+
+
+class GroupVersionKind(NamedTuple):
+    group: str
+    version: str
+    kind: str
+
+    @classmethod
+    def parse(cls, api_version: str, kind: str) -> Self:
+        group, _, version = api_version.rpartition("/")
+        return cls(group, version, kind)
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    def __str__(self) -> str:
+        return f"{self.kind} ({self.api_version})"
+
+
+class Request(NamedTuple):
+    """The key of an object. A cluster-scoped one has no namespace."""
+
+    name: str
+    namespace: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Definition:
+    """What a class says of its kind. For requests, the server's own word on names prevails."""
+
+    gvk: GroupVersionKind
+    plural: str
+    scope: Scope
+    short_names: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+
+
+class Resource(Model):
+    """An object of one kind: `class Widget(Resource, group="example.com", version="v1")`.
+
+    The kind defaults to the class name and the plural to its English plural. A subclass without
+    keywords is the same kind as its parent; one with some keywords inherits the others.
+    """
+
+    definition: ClassVar[Definition]
+
+    api_version: str = ""
+    kind: str = ""
+    metadata: ObjectMeta = ObjectMeta()
+
+    def __init_subclass__(
+        cls,
+        *,
+        group: str | None = None,
+        version: str | None = None,
+        kind: str | None = None,
+        plural: str | None = None,
+        scope: Scope | None = None,
+        short_names: Sequence[str] = (),
+        categories: Sequence[str] = (),
+        **keywords: Any,
+    ) -> None:
+        super().__init_subclass__(**keywords)
+        if group is None and not any((version, kind, plural, scope, short_names, categories)):
+            return
+        parent: Definition | None = getattr(cls, "definition", None)
+        if parent:
+            group = parent.gvk.group if group is None else group
+            version = version or parent.gvk.version
+            scope = scope or parent.scope
+            if kind in (None, parent.gvk.kind):
+                kind, plural = parent.gvk.kind, plural or parent.plural
+        if group is None or not version or "/" in group + version:
+            raise TypeError(f'{cls.__name__} needs keywords like group="example.com", version="v1"')
+        if scope not in (None, "Namespaced", "Cluster"):
+            raise TypeError(f'the scope of {cls.__name__} must be "Namespaced" or "Cluster"')
+        if isinstance(short_names, str) or isinstance(categories, str):
+            raise TypeError(f"short_names and categories of {cls.__name__} must be lists")
+        gvk = GroupVersionKind(group, version, kind or cls.__name__)
+        cls.definition = Definition(
+            gvk=gvk,
+            plural=plural or _plural(gvk.kind),
+            scope=scope or "Namespaced",
+            short_names=tuple(short_names),
+            categories=tuple(categories),
+        )
+        # As defaults, these are absent from an embedded object that did not have them.
+        for name, value in (("api_version", gvk.api_version), ("kind", gvk.kind)):
+            cls.__annotations__[name] = str
+            setattr(cls, name, Field(default=value))
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace
+
+    @property
+    def key(self) -> Request:
+        return Request(self.metadata.name, self.metadata.namespace)
+
+    @property
+    def gvk(self) -> GroupVersionKind:
+        return GroupVersionKind.parse(self.api_version, self.kind)
+
+    @property
+    def deleting(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        obj = super().from_dict(data)
+        if hasattr(cls, "definition") and obj.gvk != cls.definition.gvk:
+            raise DecodeError(f"{obj.key} is a {obj.gvk}, not a {cls.definition.gvk}")
+        return obj
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"apiVersion": self.api_version, "kind": self.kind, **encode_model(self)}
+
+    def __repr__(self) -> str:
+        # Objects end up in logs and tracebacks, and some are Secrets.
+        return f"<{self}>"
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.key}"
+
+
+class Unstructured(Resource):
+    """An object of any kind. Metadata is typed; the rest is plain data, as in `obj["spec"]`."""
+
+    @staticmethod
+    def of(api_version: str, kind: str) -> "type[Unstructured]":
+        """The class to pass to a client or builder for this kind."""
+        return _subclass(Unstructured, GroupVersionKind.parse(api_version, kind))
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        obj = super().from_dict(data)
+        for field, value in (("apiVersion", obj.api_version), ("kind", obj.kind)):
+            if not value:
+                raise DecodeError(f"{obj.name or 'the object'} has no {field}")
+        return obj
+
+    def __getitem__(self, field: str) -> Any:
+        return self._content(field)[field]
+
+    def __setitem__(self, field: str, value: Any) -> None:
+        self._content(field)[field] = value
+
+    def __delitem__(self, field: str) -> None:
+        del self._content(field)[field]
+
+    def __contains__(self, field: str) -> bool:
+        return field in self._content(field)
+
+    def get(self, field: str, default: Any = None) -> Any:
+        return self._content(field).get(field, default)
+
+    def _content(self, field: str) -> dict[str, Any]:
+        if field in ("apiVersion", "kind", "metadata"):
+            raise KeyError(f"{field} is an attribute: use .api_version, .kind or .metadata")
+        assert self.__pydantic_extra__ is not None
+        return self.__pydantic_extra__
+
+
+class MetadataOnly(Resource):
+    """An object of which only the metadata is fetched, watched and cached."""
+
+    @staticmethod
+    def of(kind: type[Resource]) -> "type[MetadataOnly]":
+        """The class to pass to a client or builder in place of `kind`."""
+        return _subclass(MetadataOnly, kind.definition.gvk)
+
+    @classmethod
+    def _from_json(cls, raw: bytes) -> Self:
+        obj = super()._from_json(raw)
+        # The server calls every such object a PartialObjectMetadata.
+        obj.api_version, obj.kind = cls.definition.gvk.api_version, cls.definition.gvk.kind
+        object.__setattr__(obj, "__pydantic_extra__", {})
+        return obj
+
+
+@functools.cache
+def _subclass(base: type[Resource], gvk: GroupVersionKind) -> Any:
+    return type(gvk.kind, (base,), {"__module__": __name__}, **gvk._asdict())
+
+
+def _plural(kind: str) -> str:
+    word = kind.lower()
+    if re.search(r"[^aeiou]y$", word):
+        return word[:-1] + "ies"
+    return word + ("es" if word.endswith(("s", "x", "z", "ch", "sh")) else "s")
