@@ -93,7 +93,7 @@ def _is_micro_time(annotation: object) -> bool:
 
 
 def _plan(cls: type[WireModel]) -> tuple[_Slot, ...]:
-    if not cls.__pydantic_fields_complete__():
+    if not cls.__pydantic_fields_complete__:
         cls.model_rebuild()
     slots = []
     for name, field in cls.__pydantic_fields__.items():

@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self, cast
 
 from pydantic import Field
 
@@ -153,7 +153,8 @@ class Unstructured(Resource):
     @staticmethod
     def of(api_version: str, kind: str) -> "type[Unstructured]":
         """The class to pass to a client or builder for this kind."""
-        return _subclass(Unstructured, GroupVersionKind.parse(api_version, kind))
+        gvk = GroupVersionKind.parse(api_version, kind)
+        return cast("type[Unstructured]", _subclass(Unstructured, gvk))
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
@@ -191,7 +192,7 @@ class MetadataOnly(Resource):
     @staticmethod
     def of(kind: type[Resource]) -> "type[MetadataOnly]":
         """The class to pass to a client or builder in place of `kind`."""
-        return _subclass(MetadataOnly, kind.definition.gvk)
+        return cast("type[MetadataOnly]", _subclass(MetadataOnly, kind.definition.gvk))
 
     @classmethod
     def _from_json(cls, raw: bytes) -> Self:
@@ -203,7 +204,7 @@ class MetadataOnly(Resource):
 
 
 @functools.cache
-def _subclass(base: type[Resource], gvk: GroupVersionKind) -> Any:
+def _subclass(base: type[Resource], gvk: GroupVersionKind) -> type:
     return type(gvk.kind, (base,), {"__module__": __name__}, **gvk._asdict())
 
 

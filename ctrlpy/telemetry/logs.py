@@ -35,7 +35,7 @@ def _to_logging(
 
 def get_logger(name: str, **fields: object) -> Logger:
     """A logger whose lines name the running pass, if there is one."""
-    processors = [structlog.stdlib.filter_by_level, _to_logging]
+    processors: list[structlog.typing.Processor] = [structlog.stdlib.filter_by_level, _to_logging]
     return Logger(logging.getLogger(name), processors, fields)
 
 
