@@ -1,0 +1,1 @@
+"""Generates CRDs from models, and models from CRDs."""
