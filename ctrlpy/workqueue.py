@@ -169,6 +169,7 @@ class _Timers(Generic[K]):
         elif len(self._heap) > 2 * len(self.pending):
             self._heap = [slot for slot in self._heap if self.pending.get(slot[2].key) is slot[2]]
             heapq.heapify(self._heap)
+            self.pending = dict(self.pending)
 
 
 class _Meters:
