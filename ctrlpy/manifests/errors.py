@@ -1,0 +1,27 @@
+"""The one error of this package, and the limits whose breach it reports."""
+
+MAX_SIZE = 16 * 2**20
+MAX_DEPTH = 100
+MAX_VALUES = 500_000
+MAX_ALIAS_VALUES = 100_000
+
+TOO_LARGE = f"larger than the limit of {MAX_SIZE // 2**20} MiB; split it into smaller files"
+TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+TOO_MANY = f"holds more than the limit of {MAX_VALUES:,} values; split it into smaller files"
+
+
+class ManifestError(ValueError):
+    """A manifest, template or config text cannot be read.
+
+    The message never quotes a value, since any value may belong to a Secret.
+    """
+
+    def __init__(self, problem: str, source: str, line: int | None = None) -> None:
+        super().__init__(problem, source, line)
+        self.problem = problem
+        self.source = source
+        self.line = line
+
+    def __str__(self) -> str:
+        place = self.source if self.line is None else f"{self.source}:{self.line}"
+        return f"{place}: {self.problem}"

@@ -1,0 +1,145 @@
+"""Certificates, alone, in bundles, and together with their key."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Literal, Self, TypeVar
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import Encoding
+from cryptography.utils import CryptographyDeprecationWarning
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from ctrlpy.pki.errors import PkiError
+from ctrlpy.pki.keys import KeyPair, as_bytes
+
+Usage = Literal["server", "client"]
+USAGES: dict[Usage, x509.ObjectIdentifier] = {
+    "server": ExtendedKeyUsageOID.SERVER_AUTH,
+    "client": ExtendedKeyUsageOID.CLIENT_AUTH,
+}
+
+_Extension = TypeVar("_Extension", bound=x509.ExtensionType)
+_MALFORMED = (
+    ValueError,
+    UnsupportedAlgorithm,
+    x509.InvalidVersion,
+    x509.DuplicateExtension,
+    x509.UnsupportedGeneralNameType,
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Certificate:
+    """An X.509 certificate. `parsed` is the certificate as the cryptography package holds it."""
+
+    parsed: x509.Certificate
+
+    @property
+    def pem(self) -> bytes:
+        return self.parsed.public_bytes(Encoding.PEM)
+
+    @property
+    def common_name(self) -> str:
+        names = self.parsed.subject.get_attributes_for_oid(NameOID.COMMON_NAME)
+        return str(names[-1].value) if names else ""
+
+    @property
+    def organizations(self) -> frozenset[str]:
+        names = self.parsed.subject.get_attributes_for_oid(NameOID.ORGANIZATION_NAME)
+        return frozenset(str(name.value) for name in names)
+
+    @property
+    def sans(self) -> frozenset[str]:
+        """The DNS names, in lower case, and the IP addresses it is valid for."""
+        names = extension(self, x509.SubjectAlternativeName) or ()
+        kinds = (x509.DNSName, x509.IPAddress)
+        return frozenset(str(name.value).lower() for name in names if isinstance(name, kinds))
+
+    @property
+    def usages(self) -> frozenset[Usage]:
+        """What it may be used as. One that names no usage may be used as anything."""
+        named = extension(self, x509.ExtendedKeyUsage)
+        return frozenset(usage for usage, oid in USAGES.items() if named is None or oid in named)
+
+    @property
+    def not_before(self) -> datetime:
+        return self.parsed.not_valid_before_utc
+
+    @property
+    def not_after(self) -> datetime:
+        return self.parsed.not_valid_after_utc
+
+    def is_issued_by(self, issuer: "Certificate") -> bool:
+        """Whether `issuer` signed it. The same name is not enough."""
+        try:
+            self.parsed.verify_directly_issued_by(issuer.parsed)
+        except (InvalidSignature, UnsupportedAlgorithm, ValueError, TypeError):
+            return False
+        return True
+
+    def time_until_renewal(self, *, before: timedelta, now: datetime | None = None) -> timedelta:
+        """How long until only `before` of its life is left. Zero when renewal is due."""
+        return max(self.not_after - before - (now or datetime.now(UTC)), timedelta(0))
+
+    def __repr__(self) -> str:
+        return f"<Certificate {self.common_name!r} until {self.not_after:%Y-%m-%d %H:%M} UTC>"
+
+
+def extension(certificate: Certificate, kind: type[_Extension]) -> _Extension | None:
+    try:
+        return certificate.parsed.extensions.get_extension_for_class(kind).value
+    except x509.ExtensionNotFound:
+        return None
+
+
+def read_bundle(pem: bytes | str) -> list[Certificate]:
+    """The certificates in a PEM text, in order. There is at least one."""
+    try:
+        with warnings.catch_warnings():
+            # Authorities made by Kubernetes' own tools have the serial number 0.
+            warnings.simplefilter("ignore", CryptographyDeprecationWarning)
+            found = x509.load_pem_x509_certificates(as_bytes(pem))
+            for parsed in found:
+                # These are parsed on first use; a fault should show here and not later.
+                _ = parsed.subject, parsed.extensions, parsed.public_key()
+    except _MALFORMED:
+        raise PkiError("the certificate is missing, damaged or not in PEM form") from None
+    return [Certificate(parsed) for parsed in found]
+
+
+def bundle(certificates: Iterable[Certificate]) -> bytes:
+    """One PEM text with each of the certificates once, in order."""
+    return b"".join(dict.fromkeys(certificate.pem for certificate in certificates))
+
+
+@dataclass(frozen=True)
+class CertifiedKey:
+    """A certificate with the key that belongs to it, and any issuers stored along with it."""
+
+    certificate: Certificate
+    key: KeyPair
+    chain: tuple[Certificate, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.certificate.parsed.public_key() != self.key.private.public_key():
+            raise PkiError(f"the private key does not belong to {self.certificate}")
+
+    @classmethod
+    def from_pem(cls, cert_pem: bytes | str, key_pem: bytes | str) -> Self:
+        certificate, *chain = read_bundle(cert_pem)
+        return cls(certificate, KeyPair.from_pem(key_pem), tuple(chain))
+
+    @property
+    def cert_pem(self) -> bytes:
+        return bundle((self.certificate, *self.chain))
+
+    @property
+    def key_pem(self) -> bytes:
+        return self.key.key_pem
+
+
+class Leaf(CertifiedKey):
+    """A server's or client's certificate and key."""
