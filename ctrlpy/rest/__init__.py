@@ -1,0 +1,51 @@
+"""Talking to an API server: configuration, credentials, HTTP, discovery and errors."""
+
+from ctrlpy.rest.backoff import Backoff
+from ctrlpy.rest.bridge import to_wire
+from ctrlpy.rest.config import Config
+from ctrlpy.rest.connection import Connection, Response
+from ctrlpy.rest.discovery import ApiResource, Discovery
+from ctrlpy.rest.errors import (
+    AlreadyExists,
+    ApiError,
+    BadRequest,
+    ConfigError,
+    Conflict,
+    ConnectionFailed,
+    Expired,
+    Forbidden,
+    Invalid,
+    KindNotServed,
+    NotFound,
+    TooLarge,
+    Unauthorized,
+    Unavailable,
+)
+from ctrlpy.rest.status import error_from_status
+from ctrlpy.rest.timers import Timers
+
+__all__ = [
+    "AlreadyExists",
+    "ApiError",
+    "ApiResource",
+    "Backoff",
+    "BadRequest",
+    "Config",
+    "ConfigError",
+    "Conflict",
+    "Connection",
+    "ConnectionFailed",
+    "Discovery",
+    "Expired",
+    "Forbidden",
+    "Invalid",
+    "KindNotServed",
+    "NotFound",
+    "Response",
+    "Timers",
+    "TooLarge",
+    "Unauthorized",
+    "Unavailable",
+    "error_from_status",
+    "to_wire",
+]

@@ -1,0 +1,234 @@
+"""kubernetes-asyncio's client on our credentials, and its models as input."""
+
+import asyncio
+import datetime
+import functools
+import importlib
+import re
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any
+
+import aiohttp
+from multidict import CIMultiDict
+
+from ctrlpy.rest.credentials import Credentials, Identity
+from ctrlpy.rest.pool import routing
+from ctrlpy.rest.settings import Cluster
+from ctrlpy.rest.timers import Timers
+
+if TYPE_CHECKING:
+    from kubernetes_asyncio.client import ApiClient
+
+_ACTION = "request through kubernetes-asyncio"
+_MODEL_NAME = re.compile(
+    r"(?P<group>[A-Z][a-z]+)?(?P<version>V\d+(?:(?:alpha|beta)\d+)?)(?P<kind>.+)"
+)
+_GROUPS = {
+    "": "Binding ComponentStatus ConfigMap Endpoints Event LimitRange Namespace Node "
+    "PersistentVolume PersistentVolumeClaim Pod PodTemplate ReplicationController ResourceQuota "
+    "Secret Service ServiceAccount",
+    "admissionregistration.k8s.io": "MutatingAdmissionPolicy MutatingAdmissionPolicyBinding "
+    "MutatingWebhookConfiguration ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding "
+    "ValidatingWebhookConfiguration",
+    "apiextensions.k8s.io": "CustomResourceDefinition",
+    "apiregistration.k8s.io": "APIService",
+    "apps": "ControllerRevision DaemonSet Deployment ReplicaSet StatefulSet",
+    "authentication.k8s.io": "SelfSubjectReview TokenRequest TokenReview",
+    "authorization.k8s.io": "LocalSubjectAccessReview SelfSubjectAccessReview "
+    "SelfSubjectRulesReview SubjectAccessReview",
+    "autoscaling": "HorizontalPodAutoscaler Scale",
+    "batch": "CronJob Job",
+    "certificates.k8s.io": "CertificateSigningRequest ClusterTrustBundle PodCertificateRequest",
+    "coordination.k8s.io": "Lease LeaseCandidate",
+    "discovery.k8s.io": "EndpointSlice",
+    "flowcontrol.apiserver.k8s.io": "FlowSchema PriorityLevelConfiguration",
+    "networking.k8s.io": "IPAddress Ingress IngressClass NetworkPolicy ServiceCIDR",
+    "node.k8s.io": "RuntimeClass",
+    "policy": "Eviction PodDisruptionBudget",
+    "rbac.authorization.k8s.io": "ClusterRole ClusterRoleBinding Role RoleBinding",
+    "resource.k8s.io": "DeviceClass DeviceTaintRule ResourceClaim ResourceClaimTemplate "
+    "ResourceSlice",
+    "scheduling.k8s.io": "PriorityClass",
+    "storage.k8s.io": "CSIDriver CSINode CSIStorageCapacity StorageClass VolumeAttachment "
+    "VolumeAttributesClass",
+}
+
+
+def to_wire(obj: object) -> dict[str, Any] | None:
+    """The JSON form of a kubernetes-asyncio model, or None for anything else."""
+    model = _model_class(type(obj)) if "kubernetes_asyncio" in sys.modules else None
+    if model is None:
+        return None
+    wire: dict[str, Any] = _plain(obj)
+    return _type_fields(model.__name__) | wire if hasattr(obj, "api_version") else wire
+
+
+def _model_class(cls: type) -> type | None:
+    package = "kubernetes_asyncio.client.models."
+    return next((base for base in cls.__mro__ if base.__module__.startswith(package)), None)
+
+
+@functools.cache
+def _type_fields(class_name: str) -> dict[str, str]:
+    if name := _MODEL_NAME.fullmatch(class_name):
+        for group, kinds in _GROUPS.items():
+            if name["kind"] in kinds.split():
+                group = "events.k8s.io" if name["group"] == "Events" else group
+                api_version = f"{group}/{name['version'].lower()}".lstrip("/")
+                return {"apiVersion": api_version, "kind": name["kind"]}
+    return {}
+
+
+def _plain(value: Any, *, micro_time: bool = False) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, datetime.datetime):
+        # The server insists on a zone, and for a MicroTime on exactly six decimals.
+        utc = value.astimezone(datetime.UTC) if value.tzinfo else value
+        precision = "microseconds" if micro_time else "seconds"
+        return utc.replace(tzinfo=None).isoformat(timespec=precision) + "Z"
+    if hasattr(value, "attribute_map"):
+        return {
+            wire: _plain(field, micro_time=wire in _MICRO_TIMES)
+            for name, wire in value.attribute_map.items()
+            if (field := getattr(value, name)) is not None
+        }
+    return value
+
+
+_MICRO_TIMES = {"acquireTime", "renewTime", "pingTime", "eventTime", "lastObservedTime"}
+
+
+@asynccontextmanager
+async def open_api_client(
+    cluster: Cluster,
+    credentials: Credentials,
+    timers: Timers,
+    *,
+    websocket: bool,
+    before_send: Callable[[], None] | None,
+) -> AsyncIterator["ApiClient"]:
+    """Their client, with our session in place of its own."""
+    # The import takes long enough to cost a leader its Lease.
+    stream = await asyncio.to_thread(importlib.import_module, "kubernetes_asyncio.stream")
+    from kubernetes_asyncio.client import ApiClient, Configuration
+
+    client_class = stream.WsApiClient if websocket else ApiClient
+    client: Any = client_class(Configuration(host=cluster.server))
+    async with client:
+        await client.rest_client.close()
+        client.rest_client.pool_manager = _Session(cluster, credentials, timers, before_send)
+        yield client
+
+
+class _Session:
+    """The part of `aiohttp.ClientSession` that kubernetes-asyncio calls."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        credentials: Credentials,
+        timers: Timers,
+        before_send: Callable[[], None] | None,
+    ) -> None:
+        self._credentials = credentials
+        self._routing = routing(cluster)
+        self._timers = timers
+        self._before_send = before_send or (lambda: None)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(total=timers.request, connect=timers.connect),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            read_bufsize=1 << 22,
+            middlewares=[_refuse_redirects],
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def request(self, method: str, url: str, **options: Any) -> aiohttp.ClientResponse:
+        if options.get("timeout") == aiohttp.ClientTimeout():
+            streams = re.search(r"[?&](watch|follow)=true", url, re.IGNORECASE)
+            total = None if streams else self._timers.request
+            options["timeout"] = aiohttp.ClientTimeout(total=total, connect=self._timers.connect)
+
+        def send(identity: Identity) -> Awaitable[aiohttp.ClientResponse]:
+            if method != "GET":
+                self._before_send()
+            return self._session.request(method, url, **self._options(identity, options))
+
+        identity = await self._credentials.current(_ACTION)
+        try:
+            response = await send(identity)
+        except aiohttp.ClientSSLError:
+            if not await self._credentials.replace(identity, _ACTION, rejected=False):
+                raise
+        else:
+            if response.status != 401:
+                return response
+            await response.read()
+            if not await self._credentials.replace(identity, _ACTION, rejected=True):
+                return response
+        return await send(await self._credentials.current(_ACTION))
+
+    def ws_connect(self, url: str, **options: Any) -> "_Opening":
+        return _Opening(self._open_websocket(url, options))
+
+    async def _open_websocket(
+        self, url: str, options: dict[str, Any], *, may_renew: bool = True
+    ) -> aiohttp.ClientWebSocketResponse:
+        identity = await self._credentials.current(_ACTION)
+        self._before_send()
+        try:
+            return await self._session.ws_connect(url, **self._options(identity, options))
+        except aiohttp.WSServerHandshakeError as error:
+            _forget_headers(error)
+            if not (may_renew and error.status == 401):
+                raise
+            if not await self._credentials.replace(identity, _ACTION, rejected=True):
+                raise
+        return await self._open_websocket(url, options, may_renew=False)
+
+    def _options(self, identity: Identity, options: dict[str, Any]) -> dict[str, Any]:
+        headers = CIMultiDict[str](options.get("headers") or {})
+        headers.popall("User-Agent", None)
+        headers.extend(identity.headers)
+        return {**options, **self._routing, "headers": headers, "ssl": identity.tls}
+
+
+class _Opening:
+    """A websocket to be awaited or entered, like the one that aiohttp returns."""
+
+    def __init__(self, opening: Coroutine[Any, Any, aiohttp.ClientWebSocketResponse]) -> None:
+        self._opening = opening
+
+    def __await__(self) -> Generator[Any, None, aiohttp.ClientWebSocketResponse]:
+        return self._opening.__await__()
+
+    async def __aenter__(self) -> aiohttp.ClientWebSocketResponse:
+        self._websocket = await self._opening
+        return self._websocket
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self._websocket.close()
+
+
+def _forget_headers(error: aiohttp.ClientResponseError) -> None:
+    """The error's repr shows the request's headers, and so the token."""
+    request = error.request_info
+    error.request_info = request._replace(headers=type(request.headers)(CIMultiDict()))
+    error.args = (error.request_info, ())
+
+
+async def _refuse_redirects(
+    request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    response = await handler(request)
+    if response.status in (301, 302, 303, 307, 308):
+        response.close()
+        raise aiohttp.ClientError(f"HTTP {response.status}: redirects are never followed")
+    return response

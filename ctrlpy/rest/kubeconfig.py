@@ -1,0 +1,294 @@
+"""Reading and merging kubeconfig files as kubectl does."""
+
+import base64
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+from ctrlpy.rest.errors import ConfigError
+from ctrlpy.rest.proxies import choose_proxy
+from ctrlpy.rest.settings import (
+    Cluster,
+    ExecPlugin,
+    Pairs,
+    Pem,
+    User,
+    basic,
+    bearer,
+    header_value,
+    server_url,
+)
+
+_T = TypeVar("_T")
+_EXEC_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
+_EXEC_EXTENSION = "client.authentication.k8s.io/exec"
+_LOCAL_FIELDS = (
+    *("exec", "auth-provider"),
+    *("tokenFile", "client-certificate", "client-key", "certificate-authority"),
+)
+_MAX_UNTRUSTED_BYTES = 1 << 20
+_MAX_UNTRUSTED_ALIASES = 16
+
+
+class _Section(msgspec.Struct, rename="kebab", forbid_unknown_fields=True):
+    extensions: list[dict[str, Any]] = []
+
+
+class _Context(_Section):
+    cluster: str = ""
+    user: str = ""
+    namespace: str = ""
+
+
+class _Cluster(_Section):
+    server: str = ""
+    certificate_authority: str = ""
+    certificate_authority_data: str = ""
+    insecure_skip_tls_verify: bool = False
+    tls_server_name: str = ""
+    proxy_url: str = ""
+    # Responses are never compressed, so both values are honoured.
+    disable_compression: bool = False
+
+
+class _Variable(msgspec.Struct):
+    name: str
+    value: str = ""
+
+
+class _Exec(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+    command: str
+    api_version: str
+    args: list[str] | None = None
+    env: list[_Variable] | None = None
+    install_hint: str | None = None
+    provide_cluster_info: bool | None = None
+    interactive_mode: str | None = None
+
+
+class _User(_Section):
+    token: str = ""
+    token_file: str = msgspec.field(default="", name="tokenFile")
+    client_certificate: str = ""
+    client_certificate_data: str = ""
+    client_key: str = ""
+    client_key_data: str = ""
+    username: str = ""
+    password: str = ""
+    exec: _Exec | None = None
+    auth_provider: dict[str, Any] | None = None
+    as_user: str = msgspec.field(default="", name="as")
+    as_uid: str = ""
+    as_groups: list[str] = []
+    as_user_extra: dict[str, list[str]] = {}
+
+
+class _File(msgspec.Struct, rename="kebab"):
+    current_context: str = ""
+    contexts: list[dict[str, Any]] = []
+    clusters: list[dict[str, Any]] = []
+    users: list[dict[str, Any]] = []
+
+
+@dataclass(frozen=True, repr=False)
+class Document:
+    """One kubeconfig. Without a `folder` it is untrusted, and may name nothing on this machine."""
+
+    origin: str
+    folder: Path | None
+    content: _File
+
+    @property
+    def is_empty(self) -> bool:
+        return self.content == _File()
+
+
+def parse(data: bytes | str, *, path: Path | None) -> Document:
+    """Read a kubeconfig from the file at `path`, or else from an untrusted source."""
+    import yaml
+
+    origin = f"kubeconfig {path}" if path else "kubeconfig"
+    try:
+        if path is None:
+            if len(data) > _MAX_UNTRUSTED_BYTES:
+                raise ConfigError(f"{origin} is larger than 1 MiB")
+            # Merged aliases take time exponential in their number.
+            aliases = sum(isinstance(token, yaml.AliasToken) for token in yaml.scan(data))
+            if aliases > _MAX_UNTRUSTED_ALIASES:
+                raise ConfigError(f"{origin} has over {_MAX_UNTRUSTED_ALIASES} YAML aliases")
+        content = yaml.safe_load(data)
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
+        # The parser's own message quotes the line, which may be the token's.
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}" if mark else ""
+        raise ConfigError(f"{origin} is not valid YAML{where}") from None
+    return Document(origin, path and path.absolute().parent, _convert(content, _File, origin))
+
+
+def select(documents: list[Document], context: str | None) -> tuple[Cluster, User, str]:
+    """The cluster, user and namespace of a context. The first document to define a name wins."""
+    name = context or next(filter(None, (d.content.current_context for d in documents)), None)
+    if not name:
+        origins = ", ".join(document.origin for document in documents)
+        raise ConfigError(f"{origins}: no current-context is set; name a context with --context")
+    chosen, _, _ = _find(documents, "context", name, _Context)
+    entry, folder, where = _find(documents, "cluster", chosen.cluster, _Cluster)
+    try:
+        cluster, user = _cluster(entry, folder), User()
+    except ConfigError as error:
+        raise ConfigError(f"{where}: {error}") from None
+    if chosen.user:
+        user_entry, folder, where = _find(documents, "user", chosen.user, _User)
+        try:
+            user = _user(user_entry, folder, entry)
+        except ConfigError as error:
+            raise ConfigError(f"{where}: {error}") from None
+    return cluster, user, chosen.namespace or "default"
+
+
+def _convert(content: object, shape: type[_T], where: str) -> _T:
+    if isinstance(content, Mapping):
+        content = {key: value for key, value in content.items() if value is not None}
+    try:
+        return msgspec.convert({} if content is None else content, shape)
+    except msgspec.ValidationError as error:
+        problem = str(error).replace("Object contains unknown field", "unsupported field")
+        raise ConfigError(f"{where}: {problem}") from None
+
+
+def _find(
+    documents: list[Document], section: str, name: str, shape: type[_T]
+) -> tuple[_T, Path | None, str]:
+    known = []
+    for document in documents:
+        entries = getattr(document.content, f"{section}s")
+        known += [entry["name"] for entry in entries if isinstance(entry.get("name"), str)]
+        found = [entry.get(section) for entry in entries if entry.get("name") == name]
+        where = f"{document.origin}: {section} {name!r}"
+        if len(found) > 1:
+            raise ConfigError(f"{where} is defined more than once")
+        if found:
+            if document.folder is None and isinstance(found[0], Mapping):
+                _refuse_local_fields(found[0], where)
+            return _convert(found[0], shape, where), document.folder, where
+    origins = ", ".join(document.origin for document in documents)
+    raise ConfigError(f"{origins}: no {section} is named {name!r}; there are {sorted(set(known))}")
+
+
+def _refuse_local_fields(entry: Mapping[str, Any], where: str) -> None:
+    if used := [field for field in _LOCAL_FIELDS if entry.get(field) not in (None, "")]:
+        raise ConfigError(
+            f"{where}: {', '.join(used)} refused, as a kubeconfig given as data may neither run "
+            "programs nor read files; embed a token or the *-data fields instead"
+        )
+
+
+def _path(folder: Path | None, name: str) -> Path:
+    assert folder is not None, "an untrusted kubeconfig's file references are refused earlier"
+    return folder / name
+
+
+def _pem(field: str, file: str, data: str, folder: Path | None) -> Pem | None:
+    if file and data:
+        raise ConfigError(f"{field} and {field}-data are both set; keep one")
+    if file:
+        return _path(folder, file)
+    try:
+        return base64.b64decode("".join(data.split()), validate=True) or None
+    except ValueError:
+        raise ConfigError(f"{field}-data is not base64") from None
+
+
+def _cluster(entry: _Cluster, folder: Path | None) -> Cluster:
+    ca = _pem(
+        "certificate-authority",
+        entry.certificate_authority,
+        entry.certificate_authority_data,
+        folder,
+    )
+    if ca and entry.insecure_skip_tls_verify:
+        raise ConfigError("certificate-authority and insecure-skip-tls-verify exclude each other")
+    server = server_url(entry.server)
+    return Cluster(
+        server=server,
+        ca=ca,
+        insecure=entry.insecure_skip_tls_verify,
+        tls_server_name=entry.tls_server_name or None,
+        proxy=choose_proxy(server, entry.proxy_url, os.environ),
+    )
+
+
+def _user(entry: _User, folder: Path | None, cluster: _Cluster) -> User:
+    if entry.auth_provider is not None:
+        name = entry.auth_provider.get("name")
+        raise ConfigError(
+            f"auth-provider {name!r} is not supported; use the provider's exec plugin "
+            "(for oidc, kubelogin)"
+        )
+    has_password = bool(entry.username or entry.password)
+    if has_password and (entry.token or entry.token_file):
+        raise ConfigError("a token and a username or password are both set; keep one")
+    certificate = _pem(
+        "client-certificate", entry.client_certificate, entry.client_certificate_data, folder
+    )
+    key = _pem("client-key", entry.client_key, entry.client_key_data, folder)
+    if certificate and not key:
+        raise ConfigError("client-certificate needs client-key or client-key-data")
+    authorization = bearer(entry.token, "token") if entry.token else None
+    if has_password:
+        authorization = basic(entry.username, entry.password)
+    plugin = _plugin(entry.exec, folder, cluster) if entry.exec else None
+    return User(
+        authorization=authorization,
+        token_file=_path(folder, entry.token_file) if entry.token_file else None,
+        certificate=certificate,
+        key=key if certificate else None,
+        # As in kubectl, any other credential takes the plugin's place.
+        plugin=None if authorization or entry.token_file or certificate else plugin,
+        impersonation=_impersonation(entry),
+    )
+
+
+def _plugin(entry: _Exec, folder: Path | None, cluster: _Cluster) -> ExecPlugin:
+    if entry.api_version not in _EXEC_VERSIONS:
+        raise ConfigError(
+            f"exec apiVersion {entry.api_version!r} is not supported; use {_EXEC_VERSIONS[0]}"
+        )
+    if entry.interactive_mode not in (None, "", "Never", "IfAvailable"):
+        raise ConfigError(
+            f"exec interactiveMode {entry.interactive_mode!r} is not supported, as an operator "
+            "has no terminal; use Never or IfAvailable"
+        )
+    configs = (e.get("extension") for e in cluster.extensions if e.get("name") == _EXEC_EXTENSION)
+    return ExecPlugin(
+        api_version=entry.api_version,
+        command=str(_path(folder, entry.command)) if os.sep in entry.command else entry.command,
+        args=tuple(entry.args or ()),
+        env=tuple((variable.name, variable.value) for variable in entry.env or ()),
+        install_hint=entry.install_hint or "",
+        provide_cluster_info=bool(entry.provide_cluster_info),
+        cluster_config=next(configs, None),
+    )
+
+
+def _impersonation(entry: _User) -> Pairs:
+    def headers() -> Iterable[tuple[str, str]]:
+        if entry.as_user:
+            yield "Impersonate-User", entry.as_user
+        if entry.as_uid:
+            yield "Impersonate-Uid", entry.as_uid
+        for group in entry.as_groups:
+            yield "Impersonate-Group", group
+        for key, values in entry.as_user_extra.items():
+            for value in values:
+                yield f"Impersonate-Extra-{quote(key, safe='')}", value
+
+    pairs = tuple((name, header_value(value, "an as* field")) for name, value in headers())
+    if pairs and not entry.as_user:
+        raise ConfigError("as-uid, as-groups and as-user-extra need a user name in `as`")
+    return pairs

@@ -1,0 +1,187 @@
+"""Sending one attempt at a request through aiohttp, under the watchdog."""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any
+from urllib.parse import urlencode
+
+import aiohttp
+from aiohttp.abc import AbstractStreamWriter
+from aiohttp.connector import Connection
+from multidict import CIMultiDict
+from yarl import URL
+
+from ctrlpy.rest.credentials import Identity
+from ctrlpy.rest.settings import Cluster
+from ctrlpy.rest.watchdog import Exchange, Watchdog
+
+NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+
+# Below the idle limits of API servers (90 s) and common load balancers (60 s), so that a write
+# does not meet a connection that the other side is just closing.
+_IDLE_SECONDS = 30
+# With these the kernel notices within 15 s that a single peer has vanished.
+_TCP_OPTIONS = {"TCP_KEEPIDLE": 6, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 15000}
+
+_exchange: ContextVar[Exchange] = ContextVar("exchange")
+
+
+class _Connector(aiohttp.TCPConnector):
+    def __init__(self, watchdog: Watchdog) -> None:
+        super().__init__(limit=0, keepalive_timeout=_IDLE_SECONDS)
+        self._watchdog = watchdog
+
+    async def connect(self, req: aiohttp.ClientRequest, *args: Any, **kwargs: Any) -> Connection:
+        exchange = _exchange.get()
+        if exchange.sent or exchange.failure or exchange.veto:
+            # aiohttp wants to resend a GET, PUT or DELETE, but only our caller knows if it may.
+            raise aiohttp.ServerDisconnectedError
+        try:
+            async with asyncio.timeout(None) as exchange.connecting:
+                connection = await super().connect(req, *args, **kwargs)
+        finally:
+            exchange.connecting = None
+        transport = connection.transport
+        if transport is None or transport.is_closing() or exchange.failure:
+            connection.close()
+            raise aiohttp.ServerDisconnectedError
+        self._watchdog.attach(exchange, transport)
+        if not exchange.reused:
+            _enable_keepalive(transport)
+        if not isinstance(req.body, _Body):
+            try:
+                _clear_to_send(exchange)
+            except aiohttp.ClientError:
+                connection.release()
+                raise
+        return connection
+
+
+class _Body(aiohttp.BytesPayload):
+    """Asks at the last moment: on Python 3.11 other tasks run between connecting and writing."""
+
+    exchange: Exchange
+
+    async def write_with_length(
+        self, writer: AbstractStreamWriter, content_length: int | None
+    ) -> None:
+        _clear_to_send(self.exchange)
+        await super().write_with_length(writer, content_length)
+
+
+def _clear_to_send(exchange: Exchange) -> None:
+    if exchange.before_send:
+        try:
+            exchange.before_send()
+        except Exception as veto:
+            # aiohttp would wrap it, so it travels beside the error.
+            exchange.veto = veto
+            raise aiohttp.ClientError from None
+    exchange.sent = True
+
+
+def _enable_keepalive(transport: asyncio.Transport) -> None:
+    if sock := transport.get_extra_info("socket"):
+        with suppress(OSError):
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for name, value in _TCP_OPTIONS.items():
+                if hasattr(socket, name):
+                    sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+
+def routing(cluster: Cluster) -> dict[str, Any]:
+    """The options with which aiohttp finds its way to this server."""
+    options: dict[str, Any] = {}
+    if cluster.tls_server_name:
+        options["server_hostname"] = cluster.tls_server_name
+    if cluster.proxy:
+        options["proxy"] = URL(cluster.proxy)
+        options["proxy_headers"] = dict(cluster.proxy_headers) or None
+    return options
+
+
+def describe(error: BaseException) -> str:
+    """What went wrong, without the URLs and headers that aiohttp's own messages carry."""
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered HTTP {error.status}"
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        cause = error.certificate_error
+        return f"the server's certificate is not trusted: {getattr(cause, 'verify_message', cause)}"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        peer = " to the proxy" if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
+        return f"cannot connect{peer}: {error.os_error.strerror or type(error.os_error).__name__}"
+    if isinstance(error, aiohttp.ClientResponseError):
+        return "the answer is not valid HTTP"
+    if isinstance(error, ssl.SSLError | aiohttp.ClientOSError) and error.strerror:
+        return f"the connection broke: {error.strerror}"
+    return "the connection was closed before the answer was complete"
+
+
+class Pool:
+    """Connections to one server, without a limit on their number."""
+
+    def __init__(self, cluster: Cluster, watchdog: Watchdog) -> None:
+        self._base = str(URL(cluster.server)).rstrip("/")
+        self._routing = routing(cluster)
+        self._watchdog = watchdog
+        self._session = aiohttp.ClientSession(
+            connector=_Connector(watchdog),
+            timeout=aiohttp.ClientTimeout(total=None),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+            read_bufsize=1 << 18,
+            # A webhook's warnings come as headers.
+            max_field_size=1 << 16,
+        )
+
+    def url(self, path: str, params: Mapping[str, str] | None) -> URL:
+        if not path.startswith("/"):
+            raise ValueError(f"a request path starts with a slash, got {path!r}")
+        query = f"?{urlencode(params)}" if params else ""
+        return URL(f"{self._base}{path}{query}", encoded=True)
+
+    async def send(
+        self,
+        exchange: Exchange,
+        identity: Identity,
+        method: str,
+        url: URL,
+        *,
+        accept: str,
+        body: bytes | None = None,
+        content_type: str = "",
+    ) -> aiohttp.ClientResponse:
+        """Send the request at most once, and wait for the headers of its answer."""
+        if self._session.closed:
+            exchange.failure = "the connection was closed"
+            raise aiohttp.ClientConnectionError
+        headers = CIMultiDict(identity.headers)
+        headers["Accept"] = accept
+        headers["Accept-Encoding"] = "identity"
+        payload = None
+        if body:
+            headers["Content-Type"] = content_type
+            payload = _Body(body, content_type=content_type)
+            payload.exchange = exchange
+        token = _exchange.set(exchange)
+        try:
+            response = await self._session.request(
+                method,
+                url,
+                headers=headers,
+                data=payload,
+                ssl=identity.tls,
+                allow_redirects=False,
+                **self._routing,
+            )
+        finally:
+            _exchange.reset(token)
+        self._watchdog.heard(exchange)
+        return response
+
+    async def close(self) -> None:
+        await self._session.close()

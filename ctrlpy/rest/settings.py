@@ -1,0 +1,97 @@
+"""The parts of a configuration, whatever it was read from."""
+
+import base64
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from ctrlpy.rest.errors import ConfigError
+
+# A path is read again from time to time, so that it can rotate.
+Pem = bytes | Path
+Pairs = tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Cluster:
+    """Where the server is and how to recognise it."""
+
+    server: str
+    ca: Pem | None = None
+    insecure: bool = False
+    tls_server_name: str | None = None
+    proxy: str | None = None
+    proxy_headers: Pairs = ()
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ExecPlugin:
+    """A program that prints credentials."""
+
+    api_version: str
+    command: str
+    args: tuple[str, ...] = ()
+    env: Pairs = ()
+    install_hint: str = ""
+    provide_cluster_info: bool = False
+    cluster_config: Any = None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class User:
+    """Who we are."""
+
+    authorization: str | None = None
+    authorization_hook: Callable[[], Awaitable[str | None]] | None = None
+    token_file: Path | None = None
+    certificate: Pem | None = None
+    key: Pem | None = None
+    plugin: ExecPlugin | None = None
+    impersonation: Pairs = ()
+
+
+def server_url(server: str, *, default_scheme: str = "https") -> str:
+    """The URL that request paths are appended to."""
+    try:
+        url = urlsplit(server if "://" in server else f"{default_scheme}://{server}")
+        valid = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:
+        valid = False
+    # The URL is not quoted, as a malformed one may hold a password.
+    if not valid or " " in server or not server.isprintable():
+        raise ConfigError("server must be a URL such as https://host:6443")
+    if "@" in url.netloc or url.query or url.fragment:
+        raise ConfigError("server must be a URL without user name, password, query or fragment")
+    return url.geturl().rstrip("/")
+
+
+def header_value(value: str, what: str) -> str:
+    """The value, if HTTP can carry it."""
+    if not value.isprintable():
+        raise ConfigError(f"{what} holds a line break or another control character")
+    return value
+
+
+def bearer(token: str, what: str) -> str:
+    """The Authorization header for a token."""
+    return header_value(f"Bearer {token.strip()}", what)
+
+
+def basic(username: str, password: str) -> str:
+    """The Authorization header for a password."""
+    return "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()
+
+
+def read_file(path: Path, what: str) -> bytes:
+    """The content of a file that a configuration names."""
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise ConfigError(f"cannot read {what} {path}: {error.strerror}") from None
+
+
+def read_pem(source: Pem | None, what: str) -> bytes | None:
+    """The present content of a certificate or key."""
+    return read_file(source, what) if isinstance(source, Path) else source
