@@ -90,8 +90,6 @@ def as_value(value: Scalar) -> Scalar:
 
 def as_key(value: object) -> str:
     """JSON has only string keys, so `on:` becomes "true" and `0x10:` becomes "16"."""
-    if isinstance(value, str):
-        return value
     if isinstance(value, int):
         return str(value).lower()
     if isinstance(value, float):

@@ -123,9 +123,9 @@ class _Reader:
             return scalars.tagged(text, event.tag)
         return text if event.style else scalars.plain(text)
 
-    def _mapping(self, depth: int) -> dict[str, Any]:
+    def _mapping(self, depth: int) -> dict[Any, Any]:
         # As in Go, whatever comes later wins, be it a repeated key or a merge.
-        mapping: dict[str, Any] = {}
+        mapping: dict[Any, Any] = {}
         while type(event := self._next()) is not yaml.MappingEndEvent:
             key = self._node(event, depth)
             if key == "<<" and _is_merge(event):
@@ -137,7 +137,8 @@ class _Reader:
             elif isinstance(key, dict):
                 raise ValueError("a key is a mapping; a template's name must end in .j2")
             else:
-                key = scalars.as_key(key)
+                if isinstance(key, int | float | list | None):
+                    key = scalars.as_key(key)
                 mapping[key] = self._value(self._next(), depth)
         return mapping
 

@@ -1,0 +1,115 @@
+"""Whether a Deployment, StatefulSet or DaemonSet is ready, and what it waits for if not."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ctrlpy.model import Resource
+
+__all__ = ["Readiness", "health", "readiness"]
+
+_REPLICA_COUNTS = {
+    "current": "replicas",
+    "updated": "updatedReplicas",
+    "ready": "readyReplicas",
+    "available": "availableReplicas",
+    "unavailable": "unavailableReplicas",
+}
+_DAEMON_COUNTS = {
+    "desired": "desiredNumberScheduled",
+    "current": "currentNumberScheduled",
+    "updated": "updatedNumberScheduled",
+    "ready": "numberReady",
+    "available": "numberAvailable",
+    "unavailable": "numberUnavailable",
+}
+_HEALTHY = {
+    "Available": "True",
+    "Progressing": "True",
+    "ReplicaFailure": "False",
+    "Frozen": "False",
+}
+_UNOBSERVED = "waiting for its controller to observe the latest spec"
+
+
+@dataclass(frozen=True)
+class Readiness:
+    """True when ready. Otherwise `message` names the workload and what it waits for."""
+
+    ready: bool
+    message: str = ""
+
+    def __bool__(self) -> bool:
+        return self.ready
+
+
+def readiness(
+    workload: Resource | None, *, updated: bool = True, allow_empty: bool = True
+) -> Readiness:
+    """Ready once the latest spec is observed and every pod wanted is updated and available.
+
+    With `updated=False`, pods of an older revision count too. With `allow_empty=False`, a
+    workload that wants no pods is not ready. None stands for a workload that does not exist.
+    """
+    if workload is None:
+        return Readiness(False, "the workload does not exist")
+    if workload.kind not in ("Deployment", "StatefulSet", "DaemonSet"):
+        raise TypeError(f"{workload} is not a Deployment, StatefulSet or DaemonSet")
+    data = workload.to_dict()
+    spec, status = data.get("spec") or {}, data.get("status") or {}
+    if not _observed(workload, status):
+        return _result(workload, _UNOBSERVED)
+    return _result(workload, _awaited(workload.kind, spec, status, updated, allow_empty))
+
+
+def health(workload: Resource | None) -> Readiness:
+    """Judges a Deployment, or a kind with the same conditions, by what its controller reports.
+
+    The latest spec must be observed and `Available` true. Where present, `Progressing` must be
+    true, and `ReplicaFailure` and `Frozen` false. This holds during a sound rollout too.
+    """
+    if workload is None:
+        return Readiness(False, "the workload does not exist")
+    if workload.kind in ("StatefulSet", "DaemonSet"):
+        raise TypeError(f"{workload} reports no Available condition; use readiness()")
+    status = workload.to_dict().get("status") or {}
+    if not _observed(workload, status):
+        return _result(workload, _UNOBSERVED)
+    reported = {item.get("type"): item for item in status.get("conditions") or ()}
+    for type, wanted in _HEALTHY.items():
+        if (item := reported.get(type)) and item.get("status") != wanted:
+            why = item.get("message") or item.get("reason") or "no reason given"
+            return _result(workload, f"{type} is {item.get('status')}: {why}")
+    return _result(workload, None if "Available" in reported else "Available is not yet reported")
+
+
+def _observed(workload: Resource, status: dict[str, Any]) -> bool:
+    return (status.get("observedGeneration") or 0) >= (workload.metadata.generation or 1)
+
+
+def _result(workload: Resource, awaited: str | None) -> Readiness:
+    return Readiness(False, f"{workload}: {awaited}") if awaited else Readiness(True)
+
+
+def _awaited(
+    kind: str, spec: dict[str, Any], status: dict[str, Any], updated: bool, allow_empty: bool
+) -> str | None:
+    fields = _DAEMON_COUNTS if kind == "DaemonSet" else _REPLICA_COUNTS
+    count = {name: status.get(field) or 0 for name, field in fields.items()}
+    desired = count.get("desired", 1 if spec.get("replicas") is None else spec["replicas"])
+    # Pods below a StatefulSet's partition are meant to stay as they are.
+    held = ((spec.get("updateStrategy") or {}).get("rollingUpdate") or {}).get("partition") or 0
+    if updated and count["updated"] < desired - held:
+        return f"{count['updated']} of {desired - held} pods are updated"
+    if updated and kind == "Deployment" and count["current"] > count["updated"]:
+        return f"{count['current'] - count['updated']} of its pods are of an older revision"
+    # Without minReadySeconds, the two counts of a StatefulSet mean the same.
+    state = "ready" if kind == "StatefulSet" and not spec.get("minReadySeconds") else "available"
+    if count[state] < desired:
+        return f"{count[state]} of {desired} pods are {state}"
+    if updated and count["unavailable"]:
+        return f"{count['unavailable']} of its pods are unavailable"
+    if updated and kind == "Deployment" and count["current"] > desired:
+        return f"scaling down from {count['current']} to {desired} pods"
+    if not allow_empty and not count[state]:
+        return f"no pod is {state}"
+    return None
