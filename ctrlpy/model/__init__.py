@@ -2,6 +2,7 @@
 
 from ctrlpy.model.base import Model
 from ctrlpy.model.decoding import DecodeError
+from ctrlpy.model.markers import Column, KeepUnknown, ListKeys, NoSubresource, Rule, Scale, Schema
 from ctrlpy.model.meta import Condition, ManagedFieldsEntry, ObjectMeta, OwnerReference
 from ctrlpy.model.resource import (
     Definition,
@@ -21,23 +22,30 @@ from ctrlpy.model.selectors import (
 )
 
 __all__ = [
+    "Column",
     "Condition",
     "DecodeError",
     "Definition",
     "GroupVersionKind",
     "IntOrString",
+    "KeepUnknown",
     "LabelSelector",
     "LabelSelectorRequirement",
     "Labels",
+    "ListKeys",
     "ManagedFieldsEntry",
     "MetadataOnly",
     "MicroTime",
     "Model",
+    "NoSubresource",
     "ObjectMeta",
     "OwnerReference",
     "Quantity",
     "Request",
     "Resource",
+    "Rule",
+    "Scale",
+    "Schema",
     "Selector",
     "SelectorError",
     "Unstructured",
