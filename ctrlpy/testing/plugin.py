@@ -9,6 +9,7 @@ import pytest
 
 if TYPE_CHECKING:
     from ctrlpy.sandbox import Sandbox
+    from ctrlpy.testing.proxy import FaultProxy
 
 
 @pytest.fixture(scope="session")
@@ -24,3 +25,12 @@ def sandbox() -> Iterator[Sandbox]:
 def namespace(sandbox: Sandbox) -> str:
     """The name of a new, empty namespace in the sandbox."""
     return sandbox.create_namespace()
+
+
+@pytest.fixture
+def proxy(sandbox: Sandbox) -> Iterator[FaultProxy]:
+    """A fault proxy of this test's own, in front of the sandbox."""
+    from ctrlpy.testing.proxy import FaultProxy
+
+    with FaultProxy(sandbox) as running:
+        yield running

@@ -1,6 +1,7 @@
 """Waiting on a condition."""
 
 import ast
+import asyncio
 import functools
 import inspect
 import linecache
@@ -28,8 +29,6 @@ async def eventually(
     other error is raised at once. A function that asserts and has no ``return`` with a value
     passes when its assertions hold. An awaitable result is awaited.
     """
-    import asyncio
-
     __tracebackhide__ = True
     if not callable(check):
         if inspect.iscoroutine(check):
