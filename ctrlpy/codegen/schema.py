@@ -48,6 +48,8 @@ class _Place:
     within: tuple[object, ...] = ()
     in_status: bool = False
     keep_unknown: bool = False
+    keys: tuple[str, ...] = ()
+    """The keys of the list whose items are being described."""
 
     def fail(self, problem: str) -> NoReturn:
         raise CodegenError(f"{self.label}: {problem}")
@@ -96,6 +98,8 @@ def _schema(annotation: Any, metadata: list[Any], place: _Place) -> Json:
         metadata = [m for m in markers_of(annotation) if not isinstance(m, foreign)] + metadata
     if any(isinstance(marker, KeepUnknown) for marker in metadata):
         place = replace(place, keep_unknown=True)
+    if keys := [marker.keys for marker in metadata if isinstance(marker, ListKeys)]:
+        place = replace(place, keys=keys[-1])
     if any(marker is QUANTITY for marker in metadata):
         schema: Json = scalars.int_or_string() | {"pattern": scalars.QUANTITY_PATTERN}
     else:
@@ -144,7 +148,11 @@ def _shape(annotation: Any, place: _Place) -> Json:
             "type": "array",
             "items": _element(arguments[0] if arguments else Any, place),
         }
-        return schema | {LIST_TYPE: "set"} if origin in (set, frozenset, abc.Set) else schema
+        if origin in (set, frozenset, abc.Set):
+            if schema["items"].get("type") in ("object", "array"):
+                place.fail("a set must hold scalars; use a list, with ListKeys for unique models")
+            schema[LIST_TYPE] = "set"
+        return schema
     if isinstance(annotation, type) and issubclass(annotation, Model):
         return _object(annotation, place.entering(annotation))
     return scalars.of_type(annotation) or place.fail(
@@ -186,7 +194,9 @@ def _object(model: type[Model], place: _Place) -> Json:
             properties[wire] = {"type": "object"}
         elif model is not ObjectMeta or wire in _TEMPLATE_METADATA:
             in_status = place.in_status or (is_kind and wire == "status")
-            properties[wire] = _field(model, name, field, replace(inner, in_status=in_status))
+            # A key's default is not written by the model, so even in status the server needs it.
+            inner = replace(inner, in_status=in_status and wire not in place.keys, keys=())
+            properties[wire] = _field(model, name, field, inner)
             required += [wire] * field.is_required()
     schema = {
         "description": descriptions.of_class(model),
