@@ -77,13 +77,12 @@ class Sandbox:
                 raise SandboxError("the sandbox is already running")
             if os.name != "posix":
                 raise SandboxError("the sandbox needs Linux or macOS; on Windows, use WSL")
-            etcd = self.binaries.etcd
             try:
                 self._running = Processes()
                 self._resources.callback(self._running.close)
                 self._port = self._reserve_port()
                 self._write_files()
-                self._start_etcd(etcd)
+                self._start_etcd()
                 self.start_api_server()
                 if self._controller_manager:
                     self.start_controller_manager()
@@ -173,9 +172,10 @@ class Sandbox:
 
     def start_api_server(self) -> None:
         """Start the API server again on the same port, and wait until it is ready."""
+        self._require_running()
         command = [
             str(self.binaries.kube_apiserver),
-            f"--secure-port={self.url.rpartition(':')[2]}",
+            f"--secure-port={self._port}",
             *flags.API_SERVER,
             *self._api_server_args,
         ]
@@ -243,7 +243,7 @@ class Sandbox:
             self._processes.stop(_ETCD, kill=True)
             shutil.rmtree(self.directory / flags.ETCD_DATA)
             shutil.copytree(backup, self.directory / flags.ETCD_DATA)
-            self._start_etcd(self.binaries.etcd)
+            self._start_etcd()
             if was_serving:
                 self.start_api_server()
 
@@ -287,10 +287,10 @@ class Sandbox:
         (directory / "audit-policy.json").write_text(policy)
         self._audit_log = AuditLog(directory / "audit.log")
 
-    def _start_etcd(self, program: Path) -> None:
+    def _start_etcd(self) -> None:
         address = self.directory / flags.ETCD_SOCKET
         address.unlink(missing_ok=True)
-        self._processes.start(_ETCD, [str(program), *flags.ETCD], ready=address.exists)
+        self._processes.start(_ETCD, [str(self.binaries.etcd), *flags.ETCD], ready=address.exists)
 
     def _kubectl(self) -> list[str]:
         return [

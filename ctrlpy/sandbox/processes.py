@@ -20,10 +20,6 @@ from ctrlpy.sandbox.errors import SandboxError
 START_TIMEOUT = 180
 STOP_TIMEOUT = 30
 
-# Nothing is inherited: ETCD_* variables would reconfigure etcd, and proxy variables would lead
-# off loopback. Collecting garbage less often trades some memory for a quicker start.
-_ENVIRONMENT = {"GOGC": "300"}
-
 
 class Processes:
     """A private folder and the servers that run in it. Safe to use from any thread."""
@@ -38,9 +34,8 @@ class Processes:
         with theirs:
             self._supervisor = subprocess.Popen(
                 [sys.executable, "-I", "-S", program, tempfile.gettempdir(), str(os.getpid())],
-                stdin=theirs,
-                stdout=theirs,
-                env=_ENVIRONMENT,
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
                 start_new_session=True,
             )
         self.directory = Path(self._answer())
@@ -113,7 +108,10 @@ class Processes:
         # A call that was interrupted by Ctrl-C leaves its answer ahead of ours.
         line = b""
         while self._unanswered:
-            line = self._answers.readline()
+            try:
+                line = self._answers.readline()
+            except ConnectionError:
+                line = b""
             self._unanswered -= 1
         if not line:
             raise SandboxError("the sandbox has ended; start a new one")

@@ -18,13 +18,22 @@ from typing import Any
 
 Servers = dict[str, subprocess.Popen[bytes]]
 
+# Nothing is inherited: ETCD_* variables would reconfigure etcd, and proxy variables would lead
+# off loopback. Collecting garbage less often trades some memory for a quicker start.
+ENVIRONMENT = {"GOGC": "300"}
+
 
 def execute(servers: Servers, directory: str, action: str, name: str, argument: Any) -> int | None:
     """Carry out one command, and return the server's exit status if it has ended."""
     if action == "start":
         with open(os.path.join(directory, f"{name}.log"), "ab") as log:
             servers[name] = subprocess.Popen(
-                argument, cwd=directory, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                argument,
+                cwd=directory,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=ENVIRONMENT,
             )
     server = servers[name]
     if action == "signal":

@@ -50,6 +50,8 @@ async def eventually(
             if value or (value is None and _only_asserts(source)):
                 return value
             outcome, cause = f"it last returned {value!r}", None
+            if value is None:
+                outcome += " (a check must return something true, or itself assert)"
         except Exception as error:
             if isinstance(error, AssertionError) or getattr(error, "code", None) == 404:
                 outcome, cause = f"it last raised {type(error).__name__}: {error}", error
