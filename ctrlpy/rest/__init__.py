@@ -1,9 +1,9 @@
 """Talking to an API server: configuration, credentials, HTTP, discovery and errors."""
 
+from ctrlpy.rest.attempts import Response
 from ctrlpy.rest.backoff import Backoff
-from ctrlpy.rest.bridge import to_wire
 from ctrlpy.rest.config import Config
-from ctrlpy.rest.connection import Connection, Response
+from ctrlpy.rest.connection import Connection
 from ctrlpy.rest.discovery import ApiResource, Discovery
 from ctrlpy.rest.errors import (
     AlreadyExists,
@@ -21,6 +21,7 @@ from ctrlpy.rest.errors import (
     Unauthorized,
     Unavailable,
 )
+from ctrlpy.rest.foreign_models import to_wire
 from ctrlpy.rest.status import error_from_status
 from ctrlpy.rest.timers import Timers
 

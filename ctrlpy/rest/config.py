@@ -4,7 +4,7 @@ import inspect
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from ctrlpy.rest import kubeconfig as kubeconfigs
 from ctrlpy.rest.errors import ConfigError
@@ -82,7 +82,7 @@ class Config:
         """Use a kubernetes-asyncio `Configuration`, whose refresh hook goes on renewing tokens."""
 
         async def authorization() -> str | None:
-            hook = configuration.refresh_api_key_hook
+            hook: Any = configuration.refresh_api_key_hook
             if hook is not None and inspect.isawaitable(refreshing := hook(configuration)):
                 await refreshing
             for name in ("BearerToken", "authorization"):
@@ -97,7 +97,7 @@ class Config:
 
         if getattr(configuration, "assert_hostname", None) is not None:
             raise ConfigError("Configuration.assert_hostname is not supported; use tls_server_name")
-        server = server_url(configuration.host)
+        server = server_url(configuration.host or "")
         environ = os.environ if getattr(configuration, "trust_env", True) else {}
         cluster = Cluster(
             server=server,

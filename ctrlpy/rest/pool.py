@@ -6,6 +6,7 @@ import ssl
 from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
 
@@ -28,6 +29,20 @@ _IDLE_SECONDS = 30
 _TCP_OPTIONS = {"TCP_KEEPIDLE": 6, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 15000}
 
 _exchange: ContextVar[Exchange] = ContextVar("exchange")
+
+
+@dataclass(slots=True, repr=False)
+class Call:
+    """What is asked of the server, the same in every attempt."""
+
+    action: str
+    method: str
+    path: str
+    params: Mapping[str, str] | None
+    accept: str
+    body: bytes | None = None
+    content_type: str = ""
+    sensitive: bool = False
 
 
 class _Connector(aiohttp.TCPConnector):
@@ -61,16 +76,21 @@ class _Connector(aiohttp.TCPConnector):
         return connection
 
 
-class _Body(aiohttp.BytesPayload):
+class _Body(aiohttp.Payload):
     """Asks at the last moment: on Python 3.11 other tasks run between connecting and writing."""
 
-    exchange: Exchange
+    _autoclose = True
 
-    async def write_with_length(
-        self, writer: AbstractStreamWriter, content_length: int | None
-    ) -> None:
-        _clear_to_send(self.exchange)
-        await super().write_with_length(writer, content_length)
+    def __init__(self, body: bytes, content_type: str, exchange: Exchange) -> None:
+        super().__init__(body, content_type=content_type)
+        self._body, self._size, self._exchange = body, len(body), exchange
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        _clear_to_send(self._exchange)
+        await writer.write(self._body)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return self._body.decode(encoding, errors)
 
 
 def _clear_to_send(exchange: Exchange) -> None:
@@ -138,40 +158,28 @@ class Pool:
             max_field_size=1 << 16,
         )
 
-    def url(self, path: str, params: Mapping[str, str] | None) -> URL:
-        if not path.startswith("/"):
-            raise ValueError(f"a request path starts with a slash, got {path!r}")
-        query = f"?{urlencode(params)}" if params else ""
-        return URL(f"{self._base}{path}{query}", encoded=True)
-
     async def send(
-        self,
-        exchange: Exchange,
-        identity: Identity,
-        method: str,
-        url: URL,
-        *,
-        accept: str,
-        body: bytes | None = None,
-        content_type: str = "",
+        self, call: Call, identity: Identity, exchange: Exchange
     ) -> aiohttp.ClientResponse:
         """Send the request at most once, and wait for the headers of its answer."""
         if self._session.closed:
             exchange.failure = "the connection was closed"
             raise aiohttp.ClientConnectionError
+        if not call.path.startswith("/"):
+            raise ValueError(f"{call.action}: a path starts with a slash, got {call.path!r}")
+        query = f"?{urlencode(call.params)}" if call.params else ""
         headers = CIMultiDict(identity.headers)
-        headers["Accept"] = accept
+        headers["Accept"] = call.accept
         headers["Accept-Encoding"] = "identity"
         payload = None
-        if body:
-            headers["Content-Type"] = content_type
-            payload = _Body(body, content_type=content_type)
-            payload.exchange = exchange
+        if call.body:
+            headers["Content-Type"] = call.content_type
+            payload = _Body(call.body, call.content_type, exchange)
         token = _exchange.set(exchange)
         try:
             response = await self._session.request(
-                method,
-                url,
+                call.method,
+                URL(f"{self._base}{call.path}{query}", encoded=True),
                 headers=headers,
                 data=payload,
                 ssl=identity.tls,
@@ -180,6 +188,7 @@ class Pool:
             )
         finally:
             _exchange.reset(token)
+        exchange.answered = True
         self._watchdog.heard(exchange)
         return response
 

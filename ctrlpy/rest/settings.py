@@ -52,10 +52,10 @@ class User:
     impersonation: Pairs = ()
 
 
-def server_url(server: str, *, default_scheme: str = "https") -> str:
+def server_url(server: str) -> str:
     """The URL that request paths are appended to."""
     try:
-        url = urlsplit(server if "://" in server else f"{default_scheme}://{server}")
+        url = urlsplit(server if "://" in server else f"https://{server}")
         valid = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
     except ValueError:
         valid = False

@@ -45,6 +45,7 @@ class Exchange:
     link: Link | None = None
     reused: bool = False
     sent: bool = False
+    answered: bool = False
     # Why the watchdog ended it.
     failure: str = ""
     # What `before_send` raised.
@@ -93,10 +94,10 @@ class Watchdog:
             exchange.link.exchange = None
             exchange.link = None
 
-    def drop_idle(self, *, quiet_since: float) -> None:
-        """Drop the pooled connections that may have shared the fate of one that failed."""
+    def drop_idle(self) -> None:
+        """Drop the pooled connections, which may have shared the fate of one that failed."""
         for link in self._links.values():
-            if link.exchange is None and link.heard <= quiet_since:
+            if link.exchange is None:
                 _abort(link)
 
     def close(self) -> None:
@@ -144,7 +145,7 @@ class Watchdog:
         )
 
     def _drop_peers(self, dead: Link, *, dead_by: float) -> None:
-        self.drop_idle(quiet_since=dead_by)
+        self.drop_idle()
         links = self._links.values()
         # A connection that was there when this one last worked, and works still, shows that the
         # fault is this watch's alone (a hung aggregated API, say). Slow requests then live on.

@@ -1,0 +1,199 @@
+"""One attempt at a request or a watch, from sending it to its answer or its error."""
+
+import math
+import re
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import aiohttp
+from prometheus_client import Counter
+
+from ctrlpy.rest.credentials import Identity
+from ctrlpy.rest.errors import ApiError, ConnectionFailed, TooLarge
+from ctrlpy.rest.lines import LineSplitter
+from ctrlpy.rest.pool import NETWORK_ERRORS, Call, Pool, describe
+from ctrlpy.rest.redaction import redact_warning
+from ctrlpy.rest.settings import Cluster
+from ctrlpy.rest.status import error_from_response
+from ctrlpy.rest.timers import Timers
+from ctrlpy.rest.watchdog import Exchange, Watchdog
+from ctrlpy.telemetry.logs import get_logger
+from ctrlpy.telemetry.metrics import REQUESTS
+
+MAX_BODY_BYTES = 256 << 20
+_MAX_WARNINGS = 512
+_WARNING = re.compile(r'\d{3} \S+ "(.*)"')
+
+_log = get_logger(__name__)
+
+
+class Response(NamedTuple):
+    """A successful answer."""
+
+    status: int
+    body: bytes
+
+    def __repr__(self) -> str:
+        return f"Response(status={self.status}, body=<{len(self.body)} bytes>)"
+
+
+class Attempts:
+    """Makes single attempts. Their errors are returned, for the caller to weigh another."""
+
+    def __init__(self, cluster: Cluster, timers: Timers) -> None:
+        self._host = urlsplit(cluster.server).netloc
+        self._watchdog = Watchdog(timers)
+        self._pool = Pool(cluster, self._watchdog)
+        self._counters: dict[tuple[int, str], Counter] = {}
+        self._warned: dict[str, None] = {}
+
+    async def close(self) -> None:
+        self._watchdog.close()
+        await self._pool.close()
+
+    async def request(
+        self, call: Call, identity: Identity, exchange: Exchange
+    ) -> Response | ApiError:
+        self._watchdog.begin(exchange)
+        try:
+            response = await self._pool.send(call, identity, exchange)
+            self._note(response, call)
+            if not _is_success(response, call.accept):
+                return await self._refusal(response, call, exchange)
+            return Response(response.status, await self._read(response, exchange, call.action))
+        except NETWORK_ERRORS as cause:
+            return self._broken(call, exchange, cause)
+        finally:
+            self._watchdog.end(exchange)
+
+    @asynccontextmanager
+    async def watch(
+        self, call: Call, identity: Identity, seconds: int
+    ) -> AsyncIterator[AsyncIterator[list[bytes]] | ApiError]:
+        exchange = Exchange(watch_seconds=seconds)
+        error: ApiError | None = None
+        self._watchdog.begin(exchange)
+        try:
+            try:
+                response = await self._pool.send(call, identity, exchange)
+                self._note(response, call)
+                if not _is_success(response, call.accept):
+                    error = await self._refusal(response, call, exchange)
+            except NETWORK_ERRORS as cause:
+                error = self._broken(call, exchange, cause)
+            if error is None:
+                # The server's timer starts only once the watch has left its queues.
+                exchange.due, exchange.waiting_since = self._watchdog.now() + seconds, math.inf
+                try:
+                    async with aclosing(self._lines(response, exchange, call)) as stream:
+                        yield stream
+                finally:
+                    _finish(response, exchange)
+                return
+        finally:
+            self._watchdog.end(exchange)
+        yield error
+
+    def abandon(self, call: Call) -> None:
+        """Note that the caller's timeout cut an attempt short."""
+        self._count(0, call.method)
+        self._watchdog.drop_idle()
+
+    async def _refusal(
+        self, response: aiohttp.ClientResponse, call: Call, exchange: Exchange
+    ) -> ApiError:
+        body = await self._read(response, exchange, call.action)
+        return error_from_response(
+            response.status, response.headers, body, call.action, sensitive=call.sensitive
+        )
+
+    async def _read(
+        self, response: aiohttp.ClientResponse, exchange: Exchange, action: str
+    ) -> bytes:
+        content, chunks, size = response.content, [], 0
+        try:
+            while not content.at_eof():
+                chunks.append(await content.readany())
+                self._watchdog.heard(exchange)
+                size += len(chunks[-1])
+                if size > MAX_BODY_BYTES:
+                    raise TooLarge(
+                        f"{action}: the answer is over {MAX_BODY_BYTES >> 20} MiB; "
+                        "ask for less at a time"
+                    )
+        finally:
+            _finish(response, exchange)
+        if exchange.failure and not _is_framed(response):
+            raise aiohttp.ClientPayloadError
+        return b"".join(chunks)
+
+    async def _lines(
+        self, response: aiohttp.ClientResponse, exchange: Exchange, call: Call
+    ) -> AsyncGenerator[list[bytes]]:
+        splitter, watchdog = LineSplitter(call.action), self._watchdog
+        while True:
+            exchange.waiting_since = watchdog.now()
+            try:
+                chunk = await response.content.readany()
+            except NETWORK_ERRORS as cause:
+                raise self._broken(call, exchange, cause) from None
+            watchdog.heard(exchange)
+            exchange.waiting_since = math.inf
+            if not chunk:
+                break
+            if lines := splitter.feed(chunk):
+                yield lines
+        if splitter.in_mid_line or exchange.failure:
+            why = exchange.failure or "the watch ended in the middle of an event"
+            raise ConnectionFailed(f"{call.action}: {why} (server {self._host})")
+
+    def _broken(self, call: Call, exchange: Exchange, cause: BaseException) -> ConnectionFailed:
+        if not exchange.veto:
+            self._watchdog.drop_idle()
+            if not exchange.answered:
+                self._count(0, call.method)
+        why = exchange.failure or describe(cause)
+        return ConnectionFailed(f"{call.action}: {why} (server {self._host})")
+
+    def _count(self, status: int, method: str) -> None:
+        counter = self._counters.get((status, method))
+        if counter is None:
+            counter = REQUESTS.labels(str(status or "<error>"), method, self._host)
+            self._counters[status, method] = counter
+        counter.inc()
+
+    def _note(self, response: aiohttp.ClientResponse, call: Call) -> None:
+        self._count(response.status, response.method)
+        for header in response.headers.getall("Warning", ()):
+            quoted = _WARNING.match(header)
+            text = (re.sub(r"\\(.)", r"\1", quoted[1]) if quoted else header)[:1024]
+            if call.sensitive:
+                text = redact_warning(text)
+            if text not in self._warned:
+                self._warned[text] = None
+                if len(self._warned) > _MAX_WARNINGS:
+                    del self._warned[next(iter(self._warned))]
+                _log.warning("The API server warns", warning=text, action=call.action)
+
+
+def _is_success(response: aiohttp.ClientResponse, accept: str) -> bool:
+    # A login portal or a load balancer may send its own page with a 200.
+    is_page = response.headers.get("Content-Type", "").startswith("text/html")
+    return 200 <= response.status < 300 and not (is_page and "json" in accept)
+
+
+def _is_framed(response: aiohttp.ClientResponse) -> bool:
+    """Whether the end of the answer can be told from the end of the connection."""
+    return "Content-Length" in response.headers or "Transfer-Encoding" in response.headers
+
+
+def _finish(response: aiohttp.ClientResponse, exchange: Exchange) -> None:
+    if response.content.is_eof():
+        response.release()
+        return
+    # An orderly TLS shutdown would keep the socket for as long as the peer is silent.
+    if exchange.link and not exchange.link.transport.is_closing():
+        exchange.link.transport.abort()
+    response.close()
