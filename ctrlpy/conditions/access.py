@@ -91,8 +91,9 @@ def store(obj: Resource, dialect: Dialect, items: list[Any]) -> None:
     elif isinstance(obj, Unstructured):
         obj["status"] = {"conditions": items}
     else:
+        make: Any = dialect.status or dict
         try:
-            status = (dialect.status or dict)(conditions=items)
+            status = make(conditions=items)
         except ValidationError:
             raise ValueError(
                 f"{obj} has no status yet, and its model requires more than conditions; "

@@ -46,6 +46,9 @@ def plain(text: str) -> Scalar:
     if text[0] == ".":
         return _finite(text, text) if _FRACTION.fullmatch(text) else text
     digits = text.replace("_", "")
+    if digits.startswith(("0b-", "0b+")):
+        # Go takes the sign of a binary number on either side of the prefix.
+        digits = f"{digits[2]}0b{digits[3:]}"
     if match := _INTEGER.fullmatch(digits):
         group = match.lastindex or 0
         number = int(match[1] + match[group], _BASES[group])

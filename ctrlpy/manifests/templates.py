@@ -2,7 +2,8 @@
 
 Each template is rewritten before it is compiled: whatever it would write, other than its own
 literal text, goes through `_put`, which leaves a placeholder. Macros and `{% set %}` blocks
-return a `_Fragment`, the only thing that `_put` lets through.
+return a `_Fragment`, the only thing that `_put` lets through. Text that reaches the output by
+any other way is refused.
 """
 
 import json
@@ -15,9 +16,10 @@ from typing import Any
 
 import jinja2
 from jinja2 import nodes
+from jinja2.exceptions import SecurityError
 from jinja2.filters import do_indent
 from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
 from ctrlpy.manifests import errors
@@ -27,6 +29,7 @@ from ctrlpy.manifests.output import Json, Output, Place, RefusalError
 
 # Not identifiers, so no template can name them.
 _PUT = "<put>"
+_LITERAL = "<literal>"
 _INDENT = "<indent>"
 
 
@@ -37,13 +40,31 @@ class _Fragment(str):
     _source: str
 
 
+class _Vetted(str):
+    """The author's text and placeholders, on their way to the output."""
+
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        # Jinja2 calls str() on all it writes.
+        return self
+
+
+def _vetted(piece: str) -> str:
+    if isinstance(piece, _Fragment):
+        return piece._source
+    if not isinstance(piece, _Vetted):
+        raise RefusalError("the template writes text in a way that cannot be made safe")
+    return piece
+
+
 def run_template(file: Path, root: Path, variables: Mapping[str, object]) -> Output:
     """`root` is the folder in which included and imported templates are looked up."""
     environment = _Environment(file, root)
     pieces, size = [], 0
     try:
         for piece in environment.compile_file(file, file.name).generate(variables):
-            pieces.append(piece)
+            pieces.append(piece := _vetted(piece))
             if (size := size + len(piece)) > errors.MAX_SIZE:
                 raise ManifestError(f"its output is {errors.TOO_LARGE}", str(file))
     except ManifestError:
@@ -94,7 +115,7 @@ class _Environment(ImmutableSandboxedEnvironment):
         self.root = root
         self.output = Output(str(file))
         self.sources: dict[str, str] = {}
-        self.filters.update({_PUT: self._put, _INDENT: self._indent})
+        self.filters.update({_PUT: self._put, _LITERAL: self._literal, _INDENT: self._indent})
         self.filters.update(tojson=self._tojson, trim=self._trim)
 
     def compile_file(
@@ -121,9 +142,9 @@ class _Environment(ImmutableSandboxedEnvironment):
 
         return re.sub(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", redact, message)
 
-    def concat(self, pieces: Iterable[str]) -> _Fragment:  # type: ignore[override]
+    def concat(self, pieces: Iterable[str]) -> _Fragment:
         """Jinja2 joins the output of every macro and block with this."""
-        source = "".join(pieces)
+        source = "".join(map(_vetted, pieces))
         if len(source) > errors.MAX_SIZE:
             raise RefusalError(f"the output is {errors.TOO_LARGE}")
         fragment = _Fragment(self.output.as_text(source))
@@ -140,13 +161,17 @@ class _Environment(ImmutableSandboxedEnvironment):
     @jinja2.pass_context
     def _put(self, _: Context, value: object, place: Place) -> str:
         if isinstance(value, _Fragment):
-            return value._source
+            return _Vetted(value._source)
         if type(value) is jinja2.Undefined:
             # What `a if b` gives when b is false.
-            return ""
+            return _Vetted()
         if isinstance(value, jinja2.environment.TemplateModule):
             raise RefusalError("an imported template is not a value; use include or its macros")
-        return self.output.placeholder(value, Place(*place))
+        return _Vetted(self.output.placeholder(value, Place(*place)))
+
+    @jinja2.pass_context
+    def _literal(self, _: Context, text: str) -> str:
+        return _Vetted(text)
 
     @jinja2.pass_context
     def _indent(self, _: Context, value: Any, place: Place, /, *args: Any, **kwargs: Any) -> str:
@@ -191,7 +216,7 @@ class _Loader(jinja2.BaseLoader):
 
 
 class _Rewriter(NodeTransformer):
-    """Covers each way a template writes: `{{ }}`, filter blocks and call blocks."""
+    """Routes what a template writes: its text, `{{ }}`, filter blocks and call blocks."""
 
     def __init__(self, source: str, output: Output) -> None:
         self._source = source
@@ -228,7 +253,8 @@ class _Rewriter(NodeTransformer):
             if text := line.lstrip():
                 mark = self._output.line_mark(Place(self._source, node.lineno + index))
                 lines[index] = line.removesuffix(text) + mark + text
-        return nodes.TemplateData("\n".join(lines), lineno=node.lineno)
+        marked = nodes.Const("\n".join(lines), lineno=node.lineno)
+        return nodes.Filter(marked, _LITERAL, [], [], None, None, lineno=node.lineno)
 
     def _through_put(self, node: nodes.Expr) -> nodes.Filter:
         return nodes.Filter(node, _PUT, [self._place(node)], [], None, None, lineno=node.lineno)

@@ -45,12 +45,15 @@ def read_yaml(
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> ManifestError:
     problem = "invalid YAML: " + _QUOTED_INPUT.sub("", error.problem or "cannot be parsed")
+    if "nesting depth" in problem:
+        # Newer versions of libyaml look ahead, and may meet their own limit before we meet ours.
+        problem = errors.TOO_DEEP
     lines = text.removesuffix("\n").split("\n")
     mark = error.problem_mark
     if error.context_mark and (not mark or mark.line >= len(lines) or "key" in str(error.context)):
         # An unclosed quote or a missing colon is noticed only later; the fault is where it began.
         mark = error.context_mark
-    if error.context:
+    if error.context and problem != errors.TOO_DEEP:
         problem += f" {error.context}"
     if mark is None:
         return ManifestError(problem, source)

@@ -119,7 +119,7 @@ class Authority(CertifiedKey):
         if not certificate.is_issued_by(self.certificate):
             return "it was issued by another authority"
         subject = certificate.common_name, certificate.organizations
-        if subject != (spec.common_name, set(spec.organizations)):
+        if subject != (spec.common_name, frozenset(spec.organizations)):
             return "its subject differs"
         if certificate.sans != _sans(spec.sans).keys():
             return "its SANs differ"
@@ -186,9 +186,11 @@ def _builder(subject: x509.Name, key: KeyPair, *, authority: bool) -> x509.Certi
 def _subject(common_name: str, organizations: Collection[str]) -> x509.Name:
     if not 0 < len(common_name.encode()) <= 64:
         raise PkiError(f"the common name {common_name!r} must have 1 to 64 bytes")
-    if isinstance(organizations, str):
-        raise PkiError("organizations must be a list of strings, not one string")
-    parts = [x509.NameAttribute(NameOID.ORGANIZATION_NAME, name) for name in sorted(organizations)]
+    if isinstance(organizations, str) or not all(organizations):
+        raise PkiError("organizations must be a list of names, none of them empty")
+    parts = [
+        x509.NameAttribute(NameOID.ORGANIZATION_NAME, name) for name in sorted({*organizations})
+    ]
     return x509.Name([*parts, x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
 
 

@@ -1,0 +1,94 @@
+import pytest
+
+from ctrlpy import workloads
+from ctrlpy.api.apps_v1 import DaemonSet, Deployment, StatefulSet
+from ctrlpy.api.core_v1 import Pod
+from ctrlpy.model import Unstructured
+
+REPLICAS = {"replicas": 2, "updatedReplicas": 2, "readyReplicas": 2, "availableReplicas": 2}
+DAEMONS = {"desiredNumberScheduled": 2, "updatedNumberScheduled": 2, "numberAvailable": 2}
+PARTITION = {"updateStrategy": {"rollingUpdate": {"partition": 1}}}
+
+
+def workload(kind, spec=None, **status):
+    done = DAEMONS if kind is DaemonSet else REPLICAS
+    return kind.from_dict(
+        {
+            "metadata": {"name": "a", "namespace": "ns", "generation": 2},
+            "spec": {"replicas": 2, "selector": {}, "template": {}, **(spec or {})},
+            "status": {"observedGeneration": 2, **done, **status},
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "status", "awaited"),
+    [
+        (Deployment, {}, {}, ""),
+        (Deployment, {}, {"observedGeneration": 1}, "observe the latest spec"),
+        (Deployment, {}, {"updatedReplicas": 1}, "1 of 2 pods are updated"),
+        (Deployment, {}, {"replicas": 3}, "1 of its pods are of an older revision"),
+        (Deployment, {}, {"availableReplicas": 1}, "1 of 2 pods are available"),
+        (Deployment, {}, {"unavailableReplicas": 1}, "1 of its pods are unavailable"),
+        (Deployment, {"replicas": 1}, {}, "scaling down from 2 to 1 pods"),
+        (StatefulSet, {}, {"availableReplicas": 0}, ""),
+        (
+            StatefulSet,
+            {"minReadySeconds": 5},
+            {"availableReplicas": 0},
+            "0 of 2 pods are available",
+        ),
+        (StatefulSet, {}, {"readyReplicas": 1}, "1 of 2 pods are ready"),
+        (StatefulSet, {}, {"updatedReplicas": 1}, "1 of 2 pods are updated"),
+        (StatefulSet, PARTITION, {"updatedReplicas": 1}, ""),
+        (StatefulSet, {"replicas": None}, {"readyReplicas": 0}, "0 of 1 pods are ready"),
+        (DaemonSet, {}, {}, ""),
+        (DaemonSet, {}, {"updatedNumberScheduled": 0}, "0 of 2 pods are updated"),
+        (DaemonSet, {}, {"numberAvailable": 1}, "1 of 2 pods are available"),
+    ],
+)
+def test_readiness_says_what_it_waits_for(kind, spec, status, awaited):
+    typed = workload(kind, spec, **status)
+    result = workloads.readiness(typed)
+    assert bool(result) is (awaited == "")
+    assert result.message.endswith(awaited)
+    assert result.message.startswith(f"{kind.__name__} ns/a: ") is not result.ready
+    assert workloads.readiness(Unstructured.from_dict(typed.to_dict())) == result
+
+
+def test_old_pods_count_on_request():
+    assert workloads.readiness(workload(StatefulSet, updatedReplicas=0), updated=False)
+    assert not workloads.readiness(workload(StatefulSet, readyReplicas=1), updated=False)
+
+
+@pytest.mark.parametrize("kind", [Deployment, StatefulSet, DaemonSet])
+def test_wanting_no_pods_is_ready_unless_told_otherwise(kind):
+    empty = workload(kind, {"replicas": 0}, **dict.fromkeys(REPLICAS | DAEMONS, 0))
+    assert workloads.readiness(empty)
+    assert "no pod is" in workloads.readiness(empty, allow_empty=False).message
+
+
+@pytest.mark.parametrize(
+    ("reported", "awaited"),
+    [
+        ({"Available": "True", "Progressing": "True"}, ""),
+        ({}, "Available is not yet reported"),
+        ({"Available": "False"}, "Available is False: Why"),
+        ({"Available": "True", "Progressing": "False"}, "Progressing is False: Why"),
+        ({"Available": "True", "Frozen": "True"}, "Frozen is True: Why"),
+    ],
+)
+def test_health_follows_the_conditions(reported, awaited):
+    items = [{"type": type, "status": status, "reason": "Why"} for type, status in reported.items()]
+    result = workloads.health(workload(Deployment, conditions=items))
+    assert (result.ready, result.message.removeprefix("Deployment ns/a: ")) == (
+        not awaited,
+        awaited,
+    )
+    assert not workloads.health(workload(Deployment, conditions=items, observedGeneration=1))
+
+
+def test_an_absent_workload_is_not_ready_and_another_kind_is_refused():
+    assert not workloads.readiness(None) and not workloads.health(None)
+    with pytest.raises(TypeError, match="not a Deployment"):
+        workloads.readiness(Pod())
