@@ -13,7 +13,10 @@ from ctrlpy.model import DecodeError, Unstructured
 
 def load(path: str | PathLike[str]) -> list[Unstructured]:
     """The objects in a YAML or JSON file, or in all those below a folder."""
-    return [obj for file in find_files(Path(path)) for obj in _load_file(file)]
+    objects = [obj for file in find_files(Path(path)) for obj in _load_file(file)]
+    if not objects:
+        raise ManifestError("holds no objects", str(path))
+    return objects
 
 
 def render(path: str | PathLike[str], variables: Mapping[str, object]) -> list[Unstructured]:

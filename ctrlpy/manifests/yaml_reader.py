@@ -20,6 +20,13 @@ _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
 # The pure Python parser ends some of its messages with a piece of the input.
 _QUOTED_INPUT = re.compile(r", but (?:found|got) .*|(?<=character) ['\"].*|(?<=handle) ['\"].*")
+_HINTS = {
+    r"^ *\t": "must be indented with spaces, not tabs",
+    r"(^|:) *\xa0": "has a no-break space in place of a space",
+    r"^```": "is a Markdown fence",
+    r"^\s*/[/*]": "is a comment in a form that neither JSON nor YAML has",
+    r"\{\{": "looks like a template, whose name must end in .j2",
+}
 
 
 class _Anchor(NamedTuple):
@@ -58,10 +65,11 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> Manife
     if mark is None:
         return ManifestError(problem, source)
     index = min(mark.line, len(lines) - 1)
-    if re.match(r" *\t", lines[index]):
-        problem += "; indent with spaces, not tabs"
-    elif "{{" in lines[index]:
-        problem += "; if this is a template, its name must end in .j2"
+    # A fault is often noticed a line or two after its cause.
+    for near in range(index, max(index - 3, -1), -1):
+        for pattern, hint in _HINTS.items():
+            if re.search(pattern, lines[near][:1000]):
+                return ManifestError(f"{problem}; line {near + 1} {hint}", source, index + 1)
     return ManifestError(problem, source, index + 1)
 
 

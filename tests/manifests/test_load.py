@@ -47,6 +47,7 @@ def test_a_mounted_config_map_is_read_once(tmp_path):
     ("make", "problem"),
     [
         (lambda path: None, "holds no"),
+        (lambda path: path.touch(), "holds no objects"),
         (lambda path: path.parent.rmdir(), "No such file"),
         (lambda path: path.symlink_to("gone"), "No such file"),
         (lambda path: path.symlink_to(path), "symbolic links"),
@@ -90,6 +91,9 @@ def test_a_kind_that_merely_ends_in_list_is_an_object(tmp_path):
         ("a:\n\tb: hunter2\n", 2, "not tabs"),
         ("a: 1\nb: *hunter2\n", 2, "alias"),
         ("a: 1\nb: !hunter2!x y\n", 2, "invalid YAML"),
+        ("a:\xa0hunter2\nb: 1\n", 2, "line 1 has a no-break space"),
+        ("```yaml\na: hunter2\n```\n", 1, "Markdown fence"),
+        ('// c\n{\n"a": "hunter2"}', 3, "line 1 is a comment"),
         ("a: &a [*a]\n", 1, "alias"),
         ("a: !!int hunter2\n", 1, "!!int"),
         ("a: !!binary hunter2\n", 1, "base64"),
