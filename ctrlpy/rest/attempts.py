@@ -1,5 +1,6 @@
 """One attempt at a request or a watch, from sending it to its answer or its error."""
 
+import asyncio
 import math
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -52,6 +53,8 @@ class Attempts:
     async def close(self) -> None:
         self._watchdog.close()
         await self._pool.close()
+        # Aborted transports close their sockets in the next turn of the loop.
+        await asyncio.sleep(0)
 
     async def request(
         self, call: Call, identity: Identity, exchange: Exchange
@@ -90,7 +93,7 @@ class Attempts:
                     async with aclosing(self._lines(response, exchange, call)) as stream:
                         yield stream
                 finally:
-                    _finish(response, exchange)
+                    response.release()
                 return
         finally:
             self._watchdog.end(exchange)
@@ -124,7 +127,7 @@ class Attempts:
                         "ask for less at a time"
                     )
         finally:
-            _finish(response, exchange)
+            response.release()
         if exchange.failure and not _is_framed(response):
             raise aiohttp.ClientPayloadError
         return b"".join(chunks)
@@ -187,13 +190,3 @@ def _is_success(response: aiohttp.ClientResponse, accept: str) -> bool:
 def _is_framed(response: aiohttp.ClientResponse) -> bool:
     """Whether the end of the answer can be told from the end of the connection."""
     return "Content-Length" in response.headers or "Transfer-Encoding" in response.headers
-
-
-def _finish(response: aiohttp.ClientResponse, exchange: Exchange) -> None:
-    if response.content.is_eof():
-        response.release()
-        return
-    # An orderly TLS shutdown would keep the socket for as long as the peer is silent.
-    if exchange.link and not exchange.link.transport.is_closing():
-        exchange.link.transport.abort()
-    response.close()

@@ -62,7 +62,7 @@ class _Session:
             timeout=aiohttp.ClientTimeout(total=timers.request, connect=timers.connect),
             cookie_jar=aiohttp.DummyCookieJar(),
             read_bufsize=1 << 22,
-            middlewares=[_refuse_redirects],
+            middlewares=[_guard],
         )
 
     async def close(self) -> None:
@@ -145,10 +145,15 @@ def _forget_headers(error: aiohttp.ClientResponseError) -> None:
     error.args = (error.request_info, ())
 
 
-async def _refuse_redirects(
+async def _guard(
     request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    response = await handler(request)
+    """Keeps the token out of errors, and from hosts that a redirect names."""
+    try:
+        response = await handler(request)
+    except aiohttp.ClientResponseError as error:
+        _forget_headers(error)
+        raise
     if response.status in (301, 302, 303, 307, 308):
         response.close()
         raise aiohttp.ClientError(f"HTTP {response.status}: redirects are never followed")

@@ -21,6 +21,7 @@ from ctrlpy.rest.settings import (
     basic,
     bearer,
     header_value,
+    is_host,
     server_url,
 )
 
@@ -213,6 +214,8 @@ def _cluster(entry: _Cluster, folder: Path | None) -> Cluster:
     )
     if ca and entry.insecure_skip_tls_verify:
         raise ConfigError("certificate-authority and insecure-skip-tls-verify exclude each other")
+    if entry.tls_server_name and not is_host(entry.tls_server_name):
+        raise ConfigError("tls-server-name must be a host name")
     server = server_url(entry.server)
     return Cluster(
         server=server,
@@ -286,7 +289,7 @@ def _impersonation(entry: _User) -> Pairs:
             yield "Impersonate-Group", group
         for key, values in entry.as_user_extra.items():
             for value in values:
-                yield f"Impersonate-Extra-{quote(key, safe='')}", value
+                yield f"Impersonate-Extra-{quote(key, safe='', errors='replace')}", value
 
     pairs = tuple((name, header_value(value, "an as* field")) for name, value in headers())
     if pairs and not entry.as_user:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from ctrlpy.rest.errors import ConfigError
+from ctrlpy.rest.settings import is_host
 
 
 def choose_proxy(server: str, configured: str | None, environ: Mapping[str, str]) -> str | None:
@@ -25,7 +26,7 @@ def choose_proxy(server: str, configured: str | None, environ: Mapping[str, str]
 def _checked(proxy: str, source: str) -> str:
     try:
         url = urlsplit(proxy)
-        valid = bool(url.hostname) and url.port != 0
+        valid = is_host(url.hostname) and url.port != 0
     except ValueError:
         valid = False
     if not valid:

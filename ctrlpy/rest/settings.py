@@ -1,6 +1,7 @@
 """The parts of a configuration, whatever it was read from."""
 
 import base64
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ctrlpy.rest.errors import ConfigError
+
+_HOST = re.compile(rb"[\w:.%-]+")
 
 # A path is read again from time to time, so that it can rotate.
 Pem = bytes | Path
@@ -56,7 +59,7 @@ def server_url(server: str) -> str:
     """The URL that request paths are appended to."""
     try:
         url = urlsplit(server if "://" in server else f"https://{server}")
-        valid = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+        valid = url.scheme in ("http", "https") and is_host(url.hostname) and url.port != 0
     except ValueError:
         valid = False
     # The URL is not quoted, as a malformed one may hold a password.
@@ -65,6 +68,14 @@ def server_url(server: str) -> str:
     if "@" in url.netloc or url.query or url.fragment:
         raise ConfigError("server must be a URL without user name, password, query or fragment")
     return url.geturl().rstrip("/")
+
+
+def is_host(name: str | None) -> bool:
+    """Whether this can be looked up and sent in a TLS handshake."""
+    try:
+        return bool(_HOST.fullmatch((name or "").encode("idna")))
+    except UnicodeError:
+        return False
 
 
 def header_value(value: str, what: str) -> str:
@@ -81,7 +92,7 @@ def bearer(token: str, what: str) -> str:
 
 def basic(username: str, password: str) -> str:
     """The Authorization header for a password."""
-    return "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()
+    return "Basic " + base64.b64encode(f"{username}:{password}".encode(errors="replace")).decode()
 
 
 def read_file(path: Path, what: str) -> bytes:

@@ -12,6 +12,7 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ctrlpy.rest.timers import Timers
@@ -91,6 +92,8 @@ class Watchdog:
     def end(self, exchange: Exchange) -> None:
         self._exchanges.discard(exchange)
         if exchange.link:
+            if exchange.link.transport.is_closing():
+                _abort(exchange.link)
             exchange.link.exchange = None
             exchange.link = None
 
@@ -104,7 +107,6 @@ class Watchdog:
         self._ticker.cancel()
         for exchange in self._exchanges:
             _fail(exchange, "the connection was closed")
-        # An orderly TLS shutdown would wait for peers that may be silent.
         for link in self._links.values():
             _abort(link)
 
@@ -114,7 +116,7 @@ class Watchdog:
         self._ticker = asyncio.get_running_loop().call_later(self._period, self._tick)
         for link in [link for link in self._links.values() if link.transport.is_closing()]:
             if link.exchange is None:
-                del self._links[link.transport]
+                _abort(self._links.pop(link.transport))
         for exchange in self._exchanges:
             if not exchange.failure:
                 self._check(exchange, now)
@@ -169,5 +171,7 @@ def _fail(exchange: Exchange, why: str) -> None:
 
 
 def _abort(link: Link) -> None:
-    if not link.transport.is_closing():
+    """An orderly TLS shutdown, even one under way, keeps the socket while the peer is silent."""
+    # Some versions of asyncio trip over a TLS transport that was closed twice.
+    with suppress(AttributeError):
         link.transport.abort()

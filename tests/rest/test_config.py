@@ -155,6 +155,8 @@ async def test_a_password_is_sent_as_basic_auth_and_only_over_tls(sandbox, tmp_p
         ({"server": "https://me:hunter2@127.0.0.1"}, {}, "without user name"),
         ({"server": "ftp://127.0.0.1"}, {}, "server must be a URL"),
         ({"server": "https://127.0.0.1:port"}, {}, "server must be a URL"),
+        ({"server": "https://a..b"}, {}, "server must be a URL"),
+        ({"tls-server-name": ".a"}, {}, "tls-server-name must be a host name"),
         ({"server": None}, {}, "server must be a URL"),
         ({"certificate-authority": "ca", "insecure-skip-tls-verify": True}, {}, "exclude"),
         ({"certificate-authority": "ca", "certificate-authority-data": "YQ=="}, {}, "both set"),

@@ -1,6 +1,8 @@
 import asyncio
+import gc
 import json
 import logging
+import os
 import time
 from itertools import pairwise
 
@@ -205,3 +207,15 @@ async def test_a_connection_opens_and_closes_in_different_tasks(proxy):
         await pending
     with pytest.raises(RuntimeError, match="not open"):
         await username(connection)
+
+
+async def test_abandoned_requests_and_watches_leave_no_socket_open(sandbox, maps, watch, tmp_path):
+    gc.collect()
+    before = len(os.listdir("/dev/fd"))
+    async with connect(tmp_path, sandbox) as connection:
+        async with watch(connection):
+            await get(connection, maps)
+        with pytest.raises(rest.ConnectionFailed):
+            # The server waits some seconds for this version to come.
+            await get(connection, maps, params={"resourceVersion": "99999999999"}, timeout=0.1)
+    assert len(os.listdir("/dev/fd")) <= before

@@ -66,6 +66,7 @@ async def test_an_error_in_the_body_of_a_watch_passes_through(direct, maps, watc
     with pytest.raises(OSError, match="mine"):
         async with watch(direct):
             raise OSError("mine")
+    # The half-read connection must not have gone back to the pool.
     assert (await get(direct, maps))["items"] == []
 
 
