@@ -151,10 +151,12 @@ class Unstructured(Resource):
     """An object of any kind. Metadata is typed; the rest is plain data, as in `obj["spec"]`."""
 
     @staticmethod
-    def of(api_version: str, kind: str) -> "type[Unstructured]":
-        """The class to pass to a client or builder for this kind."""
+    def of(
+        api_version: str, kind: str, *, plural: str | None = None, scope: Scope = "Namespaced"
+    ) -> "type[Unstructured]":
+        """The class to pass to a client or builder. `plural` and `scope` are for RBAC only."""
         gvk = GroupVersionKind.parse(api_version, kind)
-        return cast("type[Unstructured]", _subclass(Unstructured, gvk))
+        return cast("type[Unstructured]", _subclass(Unstructured, gvk, plural, scope))
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
@@ -192,7 +194,8 @@ class MetadataOnly(Resource):
     @staticmethod
     def of(kind: type[Resource]) -> "type[MetadataOnly]":
         """The class to pass to a client or builder in place of `kind`."""
-        return cast("type[MetadataOnly]", _subclass(MetadataOnly, kind.definition.gvk))
+        of = kind.definition
+        return cast("type[MetadataOnly]", _subclass(MetadataOnly, of.gvk, of.plural, of.scope))
 
     @classmethod
     def _from_json(cls, raw: bytes) -> Self:
@@ -204,8 +207,11 @@ class MetadataOnly(Resource):
 
 
 @functools.cache
-def _subclass(base: type[Resource], gvk: GroupVersionKind) -> type:
-    return type(gvk.kind, (base,), {"__module__": __name__}, **gvk._asdict())
+def _subclass(
+    base: type[Resource], gvk: GroupVersionKind, plural: str | None, scope: Scope
+) -> type:
+    keywords = {**gvk._asdict(), "plural": plural, "scope": scope}
+    return type(gvk.kind, (base,), {"__module__": __name__}, **keywords)
 
 
 def _plural(kind: str) -> str:

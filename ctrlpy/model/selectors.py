@@ -24,8 +24,13 @@ _TERM = re.compile(
     re.VERBOSE,
 )
 _OPERATORS = {
-    **{"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn"},
-    **{">": "Gt", "<": "Lt"},
+    "=": "In",
+    "==": "In",
+    "in": "In",
+    "!=": "NotIn",
+    "notin": "NotIn",
+    ">": "Gt",
+    "<": "Lt",
 }
 
 

@@ -1,0 +1,1 @@
+"""Informers that hold each object as JSON and decode it for each reader."""

@@ -1,0 +1,246 @@
+"""Keeps one store equal to the server: list, then watch, and list again when history is lost.
+
+Handlers run on the informer's task, in the order of the changes, and must neither wait nor raise.
+They hear only what the watch and the lists say, never the writes laid over the store.
+"""
+
+import dataclasses
+import enum
+import re
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import anyio
+import anyio.lowlevel
+import msgspec
+
+from ctrlpy.cache.entry import Entry, read_entry, read_event, read_header, version_number
+from ctrlpy.cache.listing import Query, accept, list_pages
+from ctrlpy.cache.signal import Signal
+from ctrlpy.cache.store import Store
+from ctrlpy.model import Request
+from ctrlpy.rest import (
+    ApiError,
+    Connection,
+    ConnectionFailed,
+    Expired,
+    NotFound,
+    Unavailable,
+    error_from_status,
+)
+from ctrlpy.rest.backoff import Backoff
+from ctrlpy.telemetry import metrics
+from ctrlpy.telemetry.logs import get_logger
+
+log = get_logger(__name__)
+
+_LONGEST_STRETCH = 0.02
+"""Seconds of work after which other tasks get the event loop."""
+_MOST_DOUBTS = 50
+"""Past this many, one list is cheaper than a request for each."""
+
+
+class Origin(enum.Enum):
+    FIRST_LIST = enum.auto()
+    RELIST = enum.auto()
+    WATCH = enum.auto()
+
+
+class Change(NamedTuple):
+    """`old` and `new` are the same object: a replacement comes as a deletion and a creation."""
+
+    old: Entry | None
+    new: Entry | None
+    origin: Origin
+
+
+class Informer:
+    def __init__(
+        self, connection: Connection, query: Query, handler: Callable[[Change], None], state: Signal
+    ) -> None:
+        self.query = query
+        self.store = Store()
+        self.synced = False
+        self.ordered = True
+        """False once the server has given a version that is not a number."""
+        self.error: Exception | None = None
+        """Why the store is falling behind. A single interruption does not count."""
+        self._connection = connection
+        self._handler = handler
+        self._state = state
+        self._resume_from: str | None = None
+        self._failures = 0
+        self._listed_at = 0
+        self._needed_at = 0
+        self._watching = anyio.CancelScope()
+        self._asking = anyio.Lock(fast_acquire=True)
+
+    @property
+    def current(self) -> bool:
+        """Whether the store holds a whole list that no `invalidate` has outdated."""
+        return self._listed_at > self._needed_at
+
+    def invalidate(self) -> None:
+        """Make readers wait for a list that begins after this call."""
+        self._needed_at = self.store.now()
+        self._watching.cancel()
+
+    async def catch_up(self) -> None:
+        """Wait until the watch has delivered the server's present state, without disturbing it."""
+        query = dataclasses.replace(self.query, metadata_only=True)
+        while True:
+            pages = list_pages(self._connection, query)
+            try:
+                listed = [(entries, version) async for entries, version in pages]
+            except NotFound:
+                return
+            latest = {entry.key: entry.version for entries, _ in listed for entry in entries}
+            taken_at = version_number(listed[-1][1])
+            for _ in range(20):
+                observed = self.store.observed
+                if self.store.position >= max(latest.values(), default=0) and all(
+                    key in latest or entry.version > taken_at for key, entry in observed.items()
+                ):
+                    return
+                await anyio.sleep(0.02)
+
+    async def clear_doubts(self) -> None:
+        """Ask the server about the objects that writes have left in an unknown state."""
+        async with self._asking:
+            began, keys = self.store.now(), list(self.store.doubts)
+            if len(keys) > _MOST_DOUBTS:
+                self.invalidate()
+                return
+            for key in keys:
+                await self._look_up(key)
+            self.store.clear_doubts(keys, began=began)
+
+    async def run(self) -> None:
+        """Runs until cancelled. Raises `NotFound` when the kind is no longer served."""
+        backoff = Backoff(0.1, 4.0)
+        while True:
+            started = time.monotonic()
+            try:
+                if self._resume_from is None or not self.current:
+                    await self._list()
+                with anyio.CancelScope() as self._watching:
+                    if self.current:
+                        await self._watch()
+                wait = 0.0
+            except NotFound:
+                raise
+            except Exception as error:
+                self._note_failure(error)
+                wait = (isinstance(error, ApiError) and error.retry_after) or 0.0
+            if time.monotonic() - started > 5 and not self.error:
+                backoff.reset()
+            if wait or self.current or self._failures:
+                await anyio.sleep(wait + backoff.next())
+
+    def _note_failure(self, error: Exception) -> None:
+        self._failures += 1
+        kind = self.query.resource.gvk.kind
+        metrics.WATCH_RESTARTS.labels(kind, type(error).__name__).inc()
+        # A server that could not be reached may come back with another history.
+        unreachable = isinstance(error, ConnectionFailed) and self._failures > 1
+        if unreachable or isinstance(error, Expired) or not isinstance(error, ApiError):
+            self._resume_from = None
+        if self._failures == 1 and isinstance(error, Expired | Unavailable):
+            log.debug("watch interrupted", watch=str(self.query), error=str(error))
+            return
+        if type(error) is not type(self.error) or self._failures % 20 == 0:
+            unexpected = not isinstance(error, ApiError)
+            log.warning("watch failing", watch=str(self.query), error=error, exc_info=unexpected)
+        self.error = error
+        self._state.notify()
+
+    async def _list(self) -> None:
+        began, listed, resource_version = self.store.now(), {}, ""
+        async for entries, resource_version in list_pages(self._connection, self.query):  # noqa: B007
+            for entry in entries:
+                listed[entry.key] = self.store.unchanged(entry)
+        position = version_number(resource_version)
+        self.ordered &= position >= 0
+        origin = Origin.RELIST if self.synced else Origin.FIRST_LIST
+        self._listed_at = 0
+        pause_at = time.monotonic() + _LONGEST_STRETCH
+        for old, new in self.store.replace(listed, position, began=began):
+            if old is not new:
+                self._announce(old, new, origin)
+            if time.monotonic() > pause_at:
+                await anyio.lowlevel.checkpoint()
+                pause_at = time.monotonic() + _LONGEST_STRETCH
+        self._listed_at, self._resume_from, self.synced = began, resource_version, True
+        self._state.notify()
+
+    async def _watch(self) -> None:
+        action = f"watch {self.query}"
+        async with self._connection.watch(
+            self.query.path,
+            action=action,
+            params=self.query.params | {"resourceVersion": self._resume_from or ""},
+            accept=accept(metadata_only=self.query.metadata_only),
+        ) as stream:
+            if self._failures:
+                await self._check_history()
+                self._note_recovery()
+            async for lines in stream:
+                for line in lines:
+                    self._take(line, action)
+                await anyio.lowlevel.checkpoint()
+        self.store.advance(self.store.position)
+        if self.store.doubts:
+            await self.clear_doubts()
+
+    async def _check_history(self) -> None:
+        """A server restored from a backup accepts a watch from its future, and stays silent."""
+        query = dataclasses.replace(self.query, metadata_only=True)
+        async for _, resource_version in list_pages(self._connection, query, page_size=1):
+            if self.ordered and version_number(resource_version) < self.store.position:
+                raise Expired(f"watch {self.query}: the server's resource versions went back")
+            return
+
+    def _note_recovery(self) -> None:
+        if self.error:
+            log.info("watch recovered", watch=str(self.query))
+        self._failures, self.error = 0, None
+        self._state.notify()
+
+    def _take(self, line: bytes, action: str) -> None:
+        event = read_event(line)
+        raw = bytes(event.object)
+        if event.type == "ERROR":
+            raise error_from_status(msgspec.json.decode(raw), action)
+        header = read_header(raw)
+        if event.type == "BOOKMARK":
+            self.store.advance(version_number(header.resource_version))
+        else:
+            entry = read_entry(self.query.resource.gvk, raw, header)
+            deleted = event.type == "DELETED"
+            old = self.store.observe(entry, deleted=deleted)
+            if deleted:
+                self._announce(old or entry, None, Origin.WATCH)
+            else:
+                self._announce(old, entry, Origin.WATCH)
+        self.ordered &= self.store.position >= 0
+        self._resume_from = header.resource_version
+
+    def _announce(self, old: Entry | None, new: Entry | None, origin: Origin) -> None:
+        if old and new and old.uid != new.uid:
+            self._handler(Change(old, None, origin))
+            old = None
+        self._handler(Change(old, new, origin))
+
+    async def _look_up(self, key: Request) -> None:
+        # A list, unlike a get, also says at which version the object was absent.
+        name = "metadata.name=" + re.sub(r"[\\,=]", r"\\\g<0>", key.name)
+        fields = ",".join(filter(None, (self.query.fields, name)))
+        query = dataclasses.replace(self.query, namespace=key.namespace or None, fields=fields)
+        found, version = None, 0
+        async for entries, resource_version in list_pages(self._connection, query):
+            found, version = entries[0] if entries else found, version_number(resource_version)
+        if found:
+            self.store.written(found)
+        else:
+            self.store.absent(key, version)

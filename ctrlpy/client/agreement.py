@@ -1,0 +1,157 @@
+"""Whether a server-side apply would change nothing, judged without asking the server.
+
+Values cannot simply be compared, since the server defaults and normalises them. But whoever
+changes or removes a field takes it out of our entry in `managedFields`. So if we last applied this
+same configuration, and our entry still lists every field of it, nothing has drifted.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from ctrlpy.model.mergepatch import same
+
+Fields = Mapping[str, Any]
+"""A tree in the server's FieldsV1 format."""
+
+_IDENTITY = ("name", "namespace", "uid", "resourceVersion")
+_ANNOTATION_NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+
+
+def digest_annotation(field_manager: str) -> str:
+    """Each field manager has its own, or two that share an object would take turns for ever."""
+    if not _ANNOTATION_NAME.fullmatch(field_manager):
+        field_manager = hashlib.sha256(field_manager.encode()).hexdigest()[:32]
+    return f"applied.ctrlpy/{field_manager}"
+
+
+def digest(wanted: Mapping[str, Any]) -> str:
+    return hashlib.sha256(msgspec.json.encode(wanted, order="sorted")).hexdigest()[:32]
+
+
+def agrees(
+    wanted: Mapping[str, Any],
+    live: Mapping[str, Any],
+    *,
+    field_manager: str,
+    subresource: str | None,
+    digested: bool,
+) -> bool:
+    """`digested` says that `wanted` carries its digest. If not, values are compared directly."""
+    ours: Fields = {}
+    others = []
+    for entry in live["metadata"].get("managedFields") or ():
+        identity = (entry.get("manager"), entry.get("operation"), entry.get("subresource"))
+        if identity == (field_manager, "Apply", subresource):
+            ours = entry.get("fieldsV1") or {}
+        else:
+            others.append(entry.get("fieldsV1") or {})
+    content = {key: value for key, value in wanted.items() if key not in ("apiVersion", "kind")}
+    content["metadata"] = {k: v for k, v in wanted["metadata"].items() if k not in _IDENTITY}
+    if digested:
+        name = digest_annotation(field_manager)
+        applied = (live["metadata"].get("annotations") or {}).get(name)
+        if applied != content["metadata"]["annotations"][name]:
+            return False
+    elif not (_contains(live, content) and _nothing_dropped(content, ours)):
+        return False
+    return all(_holds(key, value, live, ours, others) for key, value in content.items())
+
+
+def _holds(
+    key: str, wanted: Any, holder: Mapping[str, Any], ours: Fields, others: Sequence[Fields]
+) -> bool:
+    """Whether the field `key` is still ours, with everything inside it."""
+    step, live = f"f:{key}", holder.get(key)
+    theirs = [fields[step] for fields in others if step in fields]
+    if step in ours:
+        return _owned(wanted, live, ours[step], theirs)
+    # The server may record no owner for a field without content.
+    if isinstance(wanted, dict):
+        inside = isinstance(live, dict) and _owned_fields(wanted, live, {}, theirs)
+        return inside or (live is None and wanted != {} and _is_hollow(wanted))
+    return wanted is None or (wanted == [] and (not live or any(theirs)))
+
+
+def _owned(wanted: Any, live: Any, ours: Fields, others: Sequence[Fields]) -> bool:
+    if not wanted or not isinstance(wanted, dict | list):
+        return True
+    if not ours.keys() - {"."}:
+        # Either we own it whole, or it is owned in parts and we have lost them all.
+        if any(fields.keys() - {"."} for fields in others):
+            return False
+        if isinstance(wanted, list):
+            return bool(live)
+        return all(key in (live or ()) for key, value in wanted.items() if value)
+    if isinstance(wanted, dict):
+        return _owned_fields(wanted, live if isinstance(live, dict) else {}, ours, others)
+    items = live if isinstance(live, list) else []
+    return all(_owned_item(item, items, ours, others) for item in wanted)
+
+
+def _owned_fields(
+    wanted: Mapping[str, Any], live: Mapping[str, Any], ours: Fields, others: Sequence[Fields]
+) -> bool:
+    return all(_holds(key, value, live, ours, others) for key, value in wanted.items())
+
+
+def _owned_item(wanted: Any, live: Sequence[Any], ours: Fields, others: Sequence[Fields]) -> bool:
+    for step, identity in _items(ours):
+        if not _identifies(identity, wanted):
+            continue
+        if step.startswith("v:"):
+            return True
+        stored = next((item for item in live if _contains(item, identity)), None)
+        theirs = [fields[step] for fields in others if step in fields]
+        if _owned(wanted, stored, ours[step], theirs):
+            return True
+    return False
+
+
+def _items(fields: Fields) -> Iterator[tuple[str, Any]]:
+    for step in fields:
+        if step.startswith(("k:", "v:")):
+            yield step, msgspec.json.decode(step[2:])
+
+
+def _identifies(identity: Any, item: Any) -> bool:
+    if isinstance(identity, dict) and isinstance(item, dict):
+        # A key that the item leaves out, such as a port's protocol, was defaulted.
+        return all(item.get(key, value) == value for key, value in identity.items())
+    return same(identity, item)
+
+
+def _is_hollow(value: Any) -> bool:
+    if isinstance(value, dict):
+        return bool(value) and all(map(_is_hollow, value.values()))
+    return value is None or value == []
+
+
+def _contains(live: Any, wanted: Any) -> bool:
+    if isinstance(wanted, dict) and isinstance(live, dict | None):
+        return all(_contains((live or {}).get(key), value) for key, value in wanted.items())
+    if isinstance(wanted, list) and isinstance(live, list | None):
+        return all(any(_contains(item, each) for item in live or ()) for each in wanted)
+    # The server leaves out some zero values.
+    return same(live, wanted) or (live is None and not wanted)
+
+
+def _nothing_dropped(wanted: Any, ours: Fields) -> bool:
+    """Whether everything that we own is still wanted."""
+    if isinstance(wanted, list):
+        if not ours:
+            return True
+        return all(
+            any(_identifies(key, item) and _nothing_dropped(item, ours[step]) for item in wanted)
+            for step, key in _items(ours)
+        )
+    return all(
+        isinstance(wanted, dict)
+        and step[2:] in wanted
+        and _nothing_dropped(wanted[step[2:]], inner)
+        for step, inner in ours.items()
+        if step.startswith("f:")
+    )

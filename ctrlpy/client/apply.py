@@ -1,0 +1,142 @@
+"""Server-side apply that checks ownership first, and sends nothing when nothing would change."""
+
+import base64
+from typing import Any
+
+import msgspec
+
+from ctrlpy import owners
+from ctrlpy.cache.entry import Entry
+from ctrlpy.client.agreement import agrees, digest, digest_annotation
+from ctrlpy.client.cluster import Target
+from ctrlpy.client.reader import Reader
+from ctrlpy.client.writer import APPLY_PATCH, Write, Writer
+from ctrlpy.model import Request, Resource, Unstructured
+from ctrlpy.rest import AlreadyExists, ApiResource, Conflict
+
+_ATTEMPTS = 5
+_SET_BY_SERVER = (
+    *("uid", "resourceVersion", "generation", "selfLink", "managedFields"),
+    *("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"),
+)
+_NO_SUCH_VERSION = "1"
+"""No stored object has this version, and creation ignores it: such an apply can only create."""
+
+
+def placed(obj: Resource, resource: ApiResource, owner: Resource | None) -> dict[str, Any]:
+    """The wire form of `obj`, in its owner's namespace by default and controlled by it."""
+    body = obj.to_dict()
+    metadata = body.setdefault("metadata", {})
+    if not resource.namespaced:
+        metadata.pop("namespace", None)
+    elif owner and not obj.namespace:
+        metadata["namespace"] = owner.namespace
+    if owner:
+        head = Unstructured.from_dict(
+            {key: body[key] for key in ("apiVersion", "kind", "metadata")}
+        )
+        owners.set_controller(head, owner)
+        metadata["ownerReferences"] = [ref.to_dict() for ref in head.metadata.owner_references]
+    return body
+
+
+async def apply(
+    reader: Reader,
+    writer: Writer,
+    obj: Resource,
+    *,
+    owner: Resource | None,
+    adopt: bool,
+    subresource: str | None,
+    dry_run: bool,
+) -> Entry:
+    gvk = obj.gvk
+    if not obj.name:
+        raise ValueError(f"apply {gvk.kind}: it needs a name; for generateName use create")
+    resource = await writer.cluster.discovery.resolve(gvk)
+    wanted = placed(obj, resource, owner)
+    key = Request(obj.name, wanted["metadata"].get("namespace") or "")
+    target = Target.of(resource, key, subresource)
+    digested = _prepare(wanted, target, writer.field_manager)
+
+    existing = await reader.find(gvk, target.key)
+    attempts_left = _ATTEMPTS
+    while True:
+        if existing:
+            if owner:
+                _check_control(existing, owner, adopt=adopt)
+            if agrees(
+                wanted,
+                msgspec.json.decode(existing.raw),
+                field_manager=writer.field_manager,
+                subresource=subresource,
+                digested=digested,
+            ):
+                return existing
+        attempts_left -= 1
+        # The precondition makes the ownership check hold, and proves the echo ours. Where there
+        # is no owner to check, a busy object must not keep us out for ever.
+        guard = _precondition(existing) if owner or attempts_left else {}
+        write = Write(
+            verb="apply",
+            target=target,
+            body=wanted | {"metadata": wanted["metadata"] | guard},
+            content_type=APPLY_PATCH,
+            params={"force": "true"},
+            based_on=guard.get("resourceVersion", ""),
+            repeatable=True,
+            dry_run=dry_run,
+        )
+        try:
+            return await writer.change(write)
+        except (Conflict, AlreadyExists):
+            if not attempts_left:
+                raise
+        existing = await reader.find_live(gvk, target.key)
+
+
+def _prepare(wanted: dict[str, Any], target: Target, field_manager: str) -> bool:
+    """Reduce `wanted` to what the request can set. Returns whether it got a digest."""
+    metadata = wanted["metadata"]
+    for field in _SET_BY_SERVER:
+        metadata.pop(field, None)
+    if target.subresource == "status":
+        for field in wanted.keys() - {"apiVersion", "kind", "status"}:
+            del wanted[field]
+        wanted["metadata"] = {k: metadata[k] for k in ("name", "namespace") if k in metadata}
+    if target.subresource:
+        return False
+    if "status" in target.resource.subresources:
+        wanted.pop("status", None)
+    if target.resource.gvk == ("", "v1", "Secret"):
+        # The server moves stringData into data without moving its ownership.
+        for name, text in (wanted.pop("stringData", None) or {}).items():
+            encoded = base64.b64encode(text.encode()).decode()
+            wanted["data"] = (wanted.get("data") or {}) | {name: encoded}
+        # A digest would let whoever can read metadata test guesses at the values.
+        return False
+    annotations = metadata["annotations"] = metadata.get("annotations") or {}
+    name = digest_annotation(field_manager)
+    annotations.pop(name, None)
+    annotations[name] = digest(wanted)
+    return True
+
+
+def _precondition(existing: Entry | None) -> dict[str, str]:
+    if existing is None:
+        return {"resourceVersion": _NO_SUCH_VERSION}
+    return {"resourceVersion": existing.resource_version, "uid": existing.uid}
+
+
+def _check_control(existing: Entry, owner: Resource, *, adopt: bool) -> None:
+    controller = next((ref for ref in existing.owners if ref.controller), None)
+    refusal = f"cannot apply {existing.gvk.kind} {existing.key} for {owner}"
+    if controller is None and not adopt:
+        raise owners.OwnershipError(
+            f"{refusal}: it exists and has no controller; delete it, or apply with adopt=True"
+        )
+    if controller and controller.uid != owner.metadata.uid:
+        raise owners.OwnershipError(
+            f"{refusal}: it is controlled by {controller.kind} {controller.name} "
+            f"(UID {controller.uid})"
+        )

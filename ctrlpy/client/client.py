@@ -1,0 +1,279 @@
+"""The client: reads from the cache where it can, and writes to the server."""
+
+import re
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypeVar, cast
+
+from ctrlpy.cache.entry import Entry
+from ctrlpy.cache.watch import Watch
+from ctrlpy.client import apply as applying
+from ctrlpy.client.cluster import Cluster, Target
+from ctrlpy.client.follow import follow
+from ctrlpy.client.reader import Reader
+from ctrlpy.client.reading import ReadOnlyClient, gvk_of
+from ctrlpy.client.subresource import Subresource
+from ctrlpy.client.writer import MERGE_PATCH, Write, Writer
+from ctrlpy.model import Labels, MetadataOnly, Request, Resource, Selector, Unstructured
+from ctrlpy.rest import Config, Conflict, Connection, NotFound, Timers, to_wire
+from ctrlpy.telemetry.context import write_guard
+
+if TYPE_CHECKING:
+    from kubernetes_asyncio.client import ApiClient
+
+T = TypeVar("T", bound=Resource)
+Propagation: TypeAlias = Literal["Background", "Foreground", "Orphan"]
+
+_PATCH_TYPES = {
+    "merge": MERGE_PATCH,
+    "json": "application/json-patch+json",
+    "strategic": "application/strategic-merge-patch+json",
+}
+
+
+class Client(ReadOnlyClient):
+    """Once a write has returned, no read in this process shows an older state.
+
+    Writes leave their argument as it is and return what the server stored. They also take a
+    kubernetes-asyncio model, and then return an `Unstructured`.
+    """
+
+    def __init__(self, cluster: Cluster, field_manager: str, own: Sequence[Watch] = ()) -> None:
+        super().__init__(Reader(cluster, own))
+        self._cluster = cluster
+        self._writer = Writer(cluster, field_manager)
+        self.live = ReadOnlyClient(Reader(cluster, live=True))
+        """Reads that always go to the server."""
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(
+        cls,
+        config: Config | None = None,
+        *,
+        field_manager: str = "ctrlpy",
+        timers: Timers | None = None,
+    ) -> AsyncIterator[Self]:
+        """A client without a manager: for scripts, tests and second clusters."""
+        async with Connection(config or Config.load(), timers=timers or Timers()) as connection:
+            yield cls(Cluster(connection), field_manager)
+
+    def with_field_manager(self, name: str) -> "Client":
+        """A client that shares this one's cache and connections, and writes under another name."""
+        client = Client(self._cluster, name)
+        client._reader = self._reader
+        return client
+
+    async def create(self, obj: T, *, owner: Resource | None = None, dry_run: bool = False) -> T:
+        """With `owner`, the object is controlled by it, and by default in its namespace."""
+        obj = _native(obj)
+        resource = await self._cluster.discovery.resolve(obj.gvk)
+        body = applying.placed(obj, resource, owner)
+        target = Target.of(resource, Request(obj.name, body["metadata"].get("namespace") or ""))
+        write = Write(verb="create", target=target, body=body, dry_run=dry_run)
+        return _like(obj, await self._writer.change(write))
+
+    async def update(self, obj: T, *, subresource: str | None = None, dry_run: bool = False) -> T:
+        """Replace the object. Raises `Conflict` if it has changed since it was read."""
+        obj = _native(obj)
+        if isinstance(obj, MetadataOnly):
+            raise TypeError(f"update {obj}: this would erase all but its metadata; use patch")
+        write = Write(
+            verb="update",
+            target=await self._target(obj, subresource),
+            body=obj.to_dict(),
+            based_on=obj.metadata.resource_version,
+            dry_run=dry_run,
+        )
+        return _like(obj, await self._writer.change(write))
+
+    async def patch(
+        self,
+        obj: T,
+        patch: Mapping[str, Any] | Sequence[Mapping[str, Any]],
+        *,
+        strategy: Literal["merge", "json", "strategic"] = "merge",
+        subresource: str | None = None,
+        if_unchanged: bool = False,
+        dry_run: bool = False,
+    ) -> T:
+        """Send `patch`, in wire form, to the object that `obj` names.
+
+        With `if_unchanged`, raises `Conflict` if it has changed since `obj` was read.
+        """
+        obj = _native(obj)
+        if strategy not in _PATCH_TYPES or isinstance(patch, Mapping) == (strategy == "json"):
+            raise ValueError(
+                f'patch {obj}: "merge" and "strategic" take a mapping, "json" a list of operations'
+            )
+        version = _version_of(obj) if if_unchanged else ""
+        if version and isinstance(patch, Mapping):
+            patch = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": version}}
+        elif version and not isinstance(patch, Mapping):
+            lock = {"op": "replace", "path": "/metadata/resourceVersion", "value": version}
+            patch = [*patch, lock]
+        write = Write(
+            verb="patch",
+            target=await self._target(obj, subresource),
+            body=patch,
+            content_type=_PATCH_TYPES[strategy],
+            based_on=version,
+            metadata_only=isinstance(obj, MetadataOnly),
+            dry_run=dry_run,
+        )
+        return _like(obj, await self._writer.change(write))
+
+    async def apply(
+        self,
+        obj: T,
+        *,
+        owner: Resource | None = None,
+        adopt: bool = False,
+        subresource: Literal["status"] | None = None,
+        dry_run: bool = False,
+    ) -> T:
+        """Make the fields of `obj` so, by forced server-side apply, unless they already are.
+
+        Fields that this field manager applied before, and that `obj` lacks, are removed.
+
+        With `owner`, the object is controlled by it, and by default in its namespace. An existing
+        object that it does not control raises `OwnershipError`; `adopt` takes over one that has
+        no controller.
+        """
+        obj = _native(obj)
+        entry = await applying.apply(
+            self._reader,
+            self._writer,
+            obj,
+            owner=owner,
+            adopt=adopt,
+            subresource=subresource,
+            dry_run=dry_run,
+        )
+        return _like(obj, entry)
+
+    async def delete(
+        self,
+        obj: Resource,
+        *,
+        propagation: Propagation = "Background",
+        grace_period: int | None = None,
+        if_unchanged: bool = False,
+        dry_run: bool = False,
+    ) -> bool:
+        """Returns False if it was gone already. If `obj` has a UID, a namesake is left alone."""
+        obj = _native(obj)
+        uid, version = obj.metadata.uid, _version_of(obj) if if_unchanged else ""
+        options = _delete_options(propagation, grace_period, dry_run)
+        options["preconditions"] = {"uid": uid or None, "resourceVersion": version or None}
+        target = await self._target(obj, None)
+        try:
+            await self._writer.delete(
+                Write(
+                    verb="delete",
+                    target=target,
+                    body=options,
+                    repeatable=bool(uid),
+                    dry_run=dry_run,
+                )
+            )
+        except NotFound:
+            return False
+        except Conflict as error:
+            if re.search(r"UID in (the )?precondition", error.message):
+                return False
+            raise
+        return True
+
+    async def delete_all(
+        self,
+        kind: type[Resource],
+        *,
+        namespace: str = "",
+        labels: Labels | None = None,
+        fields: str = "",
+        propagation: Propagation = "Background",
+        grace_period: int | None = None,
+        dry_run: bool = False,
+    ) -> None:
+        """Delete the matching objects of one namespace, or of a cluster-scoped kind."""
+        selectors = {"labelSelector": str(Selector.parse(labels)), "fieldSelector": fields}
+        if labels is not None and not selectors["labelSelector"]:
+            raise ValueError(
+                f"delete all {gvk_of(kind).kind}: an empty selector matches everything; "
+                "if that is meant, leave `labels` out"
+            )
+        write = Write(
+            verb="deletecollection",
+            target=await self._cluster.target(gvk_of(kind), Request("", namespace)),
+            body=_delete_options(propagation, grace_period, dry_run),
+            params={name: value for name, value in selectors.items() if value},
+            dry_run=dry_run,
+        )
+        await self._writer.delete(write)
+
+    def subresource(self, obj: Resource, name: str) -> Subresource:
+        """A subresource that has a kind of its own, such as `scale`, `token` or `eviction`."""
+        return Subresource(self._writer, _native(obj), name)
+
+    async def follow(
+        self,
+        kind: type[T],
+        on_change: Callable[[T], object],
+        *,
+        namespace: str | None = None,
+        labels: Labels | None = None,
+        fields: str = "",
+    ) -> None:
+        """Watch a kind until cancelled, caching it meanwhile. Made for `Builder.source`.
+
+        `on_change` gets each existing object, then the old and the new state of each change.
+        Raises when the watch keeps failing, so that the caller can fetch new credentials.
+        """
+        await follow(self._cluster, kind, on_change, namespace, Selector.parse(labels), fields)
+
+    def api_client(self, *, websocket: bool = False) -> AbstractAsyncContextManager["ApiClient"]:
+        """A kubernetes-asyncio `ApiClient` on the same, renewed credentials, for `async with`.
+
+        Exec, attach and port-forward need `websocket`. The cache is not told of its writes.
+        """
+        connection = self._cluster.connection
+        return connection.api_client(websocket=websocket, before_send=write_guard.get())
+
+    async def _target(self, obj: Resource, subresource: str | None) -> Target:
+        if subresource in ("scale", "token", "eviction", "binding"):
+            raise ValueError(f'for the {subresource} of {obj}, use client.subresource(obj, "…")')
+        return await self._cluster.target(obj.gvk, obj.key, subresource)
+
+
+def _native(obj: T) -> T:
+    if isinstance(obj, Resource):
+        return obj
+    if (data := to_wire(obj)) is None:
+        raise TypeError(
+            f"expected a Resource, got {type(obj).__name__}; for a dict use Unstructured.from_dict"
+        )
+    return cast(T, Unstructured.from_dict(data))
+
+
+def _like(obj: T, entry: Entry) -> T:
+    return entry.decode(type(obj))
+
+
+def _version_of(obj: Resource) -> str:
+    if not obj.metadata.resource_version:
+        raise ValueError(
+            f"{obj} has no resourceVersion: if_unchanged needs an object that was read"
+        )
+    return obj.metadata.resource_version
+
+
+def _delete_options(
+    propagation: Propagation, grace_period: int | None, dry_run: bool
+) -> dict[str, Any]:
+    # With a body, the server ignores the options in the query: dry run must be in here.
+    return {
+        "propagationPolicy": propagation,
+        "gracePeriodSeconds": grace_period,
+        "dryRun": ["All"] if dry_run else None,
+    }

@@ -1,0 +1,52 @@
+"""A watch that lasts as long as one call, for clusters that are only known at run time."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import anyio
+
+from ctrlpy.cache.informer import Change
+from ctrlpy.cache.watch import WatchScope
+from ctrlpy.client.cluster import Cluster
+from ctrlpy.client.reading import gvk_of
+from ctrlpy.model import MetadataOnly, Resource, Selector
+from ctrlpy.telemetry.logs import get_logger
+
+T = TypeVar("T", bound=Resource)
+log = get_logger(__name__)
+
+
+async def follow(
+    cluster: Cluster,
+    kind: type[T],
+    on_change: Callable[[T], object],
+    namespace: str | None,
+    labels: Selector,
+    fields: str,
+) -> None:
+    def handle(change: Change) -> None:
+        for entry in filter(None, (change.old, change.new)):
+            try:
+                on_change(entry.decode(kind))
+            except Exception:
+                log.exception("change handler failed", kind=entry.gvk.kind, object=str(entry.key))
+
+    scope = WatchScope(
+        versions=(gvk_of(kind),),
+        namespace=namespace,
+        labels=labels,
+        fields=fields,
+        metadata_only=issubclass(kind, MetadataOnly),
+    )
+    watch = cluster.cache.add(scope)
+    watch.handlers.append(handle)
+    try:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(watch.run)
+            await cluster.cache.state.until(lambda: watch.error)
+            error = watch.error
+            tasks.cancel_scope.cancel()
+    finally:
+        cluster.cache.remove(watch)
+    assert error is not None
+    raise error

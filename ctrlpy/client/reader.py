@@ -1,0 +1,174 @@
+"""Decides whether a read can be answered from the cache, and answers it either way."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+from ctrlpy.cache.entry import Entry, read_entry
+from ctrlpy.cache.index import by_namespace, by_owner
+from ctrlpy.cache.listing import Query, accept, list_pages
+from ctrlpy.cache.store import Store
+from ctrlpy.cache.watch import Watch
+from ctrlpy.client.cluster import Cluster, Target
+from ctrlpy.model import GroupVersionKind, Request, Selector
+from ctrlpy.rest import Expired, KindNotServed, NotFound
+
+_LIST_ATTEMPTS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    namespace: str | None
+    labels: Selector
+    fields: str
+    owner_uid: str | None
+    index: tuple[Hashable, Hashable] | None
+
+    def admits(self, entry: Entry) -> bool:
+        return (
+            (not self.namespace or entry.key.namespace in (self.namespace, ""))
+            and self.labels.matches(entry.labels)
+            and (not self.owner_uid or any(o.uid == self.owner_uid for o in entry.owners))
+        )
+
+
+class Reader:
+    def __init__(self, cluster: Cluster, own: Sequence[Watch] = (), *, live: bool = False) -> None:
+        """`own` are the watches that trigger the controller for which this reads."""
+        self._cluster = cluster
+        self._own = own
+        self._live = live
+
+    async def find(
+        self, gvk: GroupVersionKind, key: Request, *, metadata_only: bool = False
+    ) -> Entry | None:
+        watches = self._watches(gvk)
+        for watch in watches if len(watches) == 1 else self._unless_rivals(watches, key.namespace):
+            await watch.wait_readable()
+            if watch.absent and gvk in watch.scope.versions:
+                return None
+            if not watch.resource or not self._serves(watch, gvk, metadata_only):
+                continue
+            key = Target.of(watch.resource, key).key
+            if informer := watch.informers.get(None) or watch.informers.get(key.namespace):
+                entry = informer.store.visible.get(key)
+                if entry or not (watch.scope.labels or watch.scope.fields):
+                    return entry
+        return await self.find_live(gvk, key, metadata_only=metadata_only)
+
+    async def find_live(
+        self, gvk: GroupVersionKind, key: Request, *, metadata_only: bool = False
+    ) -> Entry | None:
+        target = await self._cluster.target(gvk, key)
+        try:
+            response = await self._cluster.connection.request(
+                "GET",
+                target.path,
+                action=f"get {target}",
+                accept=accept(metadata_only=metadata_only),
+            )
+        except NotFound:
+            return None
+        return read_entry(gvk, response.body)
+
+    async def list(
+        self, gvk: GroupVersionKind, wanted: Filter, *, metadata_only: bool
+    ) -> Iterable[Entry]:
+        if wanted.index:
+            return await self._list_by_index(gvk, wanted, *wanted.index)
+        for watch in self._unless_rivals(self._watches(gvk), wanted.namespace):
+            await watch.wait_readable()
+            if watch.absent and gvk in watch.scope.versions:
+                return ()
+            if self._serves(watch, gvk, metadata_only) and _covers(watch, wanted):
+                stores = _stores(watch, wanted.namespace)
+                return [e for s in stores for e in _narrow(s, wanted) if wanted.admits(e)]
+        return await self._list_live(gvk, wanted, metadata_only)
+
+    async def is_served(self, gvk: GroupVersionKind) -> bool:
+        for watch in self._watches(gvk):
+            if gvk in watch.scope.versions:
+                await watch.wait_readable()
+                return watch.resource is not None and watch.resource.gvk == gvk
+        try:
+            await self._cluster.discovery.resolve(gvk, refresh=True)
+        except KindNotServed:
+            return False
+        return True
+
+    def _watches(self, gvk: GroupVersionKind) -> Sequence[Watch]:
+        if self._live:
+            return ()
+        watches = self._cluster.cache.watches_of(gvk)
+        # Another watch on the kind could lag behind the event that started this pass.
+        own = [watch for watch in watches if watch in self._own]
+        return own or [watch for watch in watches if watch.synced and not watch.error]
+
+    def _unless_rivals(self, watches: Sequence[Watch], namespace: str | None) -> Sequence[Watch]:
+        """No watch, if several of our own see the namespace: any of them could be the one ahead."""
+        seeing = [w for w in watches if not namespace or w.scope.namespace in (None, namespace)]
+        return () if sum(watch in self._own for watch in seeing) > 1 else seeing
+
+    @staticmethod
+    def _serves(watch: Watch, gvk: GroupVersionKind, metadata_only: bool) -> bool:
+        return (
+            watch.resource is not None
+            and watch.resource.gvk == gvk
+            and (metadata_only or not watch.scope.metadata_only)
+            and all(informer.ordered for informer in watch.informers.values())
+        )
+
+    async def _list_by_index(
+        self, gvk: GroupVersionKind, wanted: Filter, function: Hashable, value: Hashable
+    ) -> Iterable[Entry]:
+        watches = () if self._live else self._cluster.cache.watches_of(gvk)
+        watch = next((watch for watch in watches if function in watch.indexers), None)
+        if watch is None or wanted.fields:
+            name = getattr(function, "__name__", function)
+            raise ValueError(
+                f"list {gvk.kind} by the index {name}: an index needs builder.index({gvk.kind}, "
+                f"{name}) in setup, and goes with neither `fields` nor `live`"
+            )
+        await watch.wait_readable()
+        if watch.resource and watch.resource.gvk != gvk:
+            raise KindNotServed(f"list {gvk}: the version in use is {watch.resource.gvk.version}")
+        indexer, stores = watch.indexers[function], _stores(watch, wanted.namespace)
+        return [e for store in stores for e in store.lookup(indexer, value) if wanted.admits(e)]
+
+    async def _list_live(
+        self, gvk: GroupVersionKind, wanted: Filter, metadata_only: bool
+    ) -> Iterable[Entry]:
+        resource = await self._cluster.discovery.resolve(gvk)
+        query = Query(resource, wanted.namespace, wanted.labels, wanted.fields, metadata_only)
+        attempts_left = _LIST_ATTEMPTS
+        while True:
+            pages = list_pages(self._cluster.connection, query)
+            try:
+                return [e async for entries, _ in pages for e in entries if wanted.admits(e)]
+            except Expired:
+                attempts_left -= 1
+                if not attempts_left:
+                    raise
+
+
+def _covers(watch: Watch, wanted: Filter) -> bool:
+    # With no namespace asked for, the manager's namespaces are all there is.
+    in_scope = (
+        None in watch.informers
+        or wanted.namespace in watch.informers
+        or not (wanted.namespace or watch.scope.namespace)
+    )
+    scope = watch.scope
+    return in_scope and scope.fields == wanted.fields and scope.labels._includes(wanted.labels)
+
+
+def _stores(watch: Watch, namespace: str | None) -> list[Store]:
+    informers = watch.informers.items()
+    return [each.store for key, each in informers if not namespace or key in (None, namespace)]
+
+
+def _narrow(store: Store, wanted: Filter) -> Iterable[Entry]:
+    if wanted.owner_uid:
+        return store.lookup(by_owner, wanted.owner_uid)
+    if wanted.namespace:
+        return store.lookup(by_namespace, wanted.namespace) or store.lookup(by_namespace, "")
+    return store.visible.values()

@@ -1,0 +1,107 @@
+"""The typed reads of a client."""
+
+import builtins
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeAlias, TypeVar
+
+from ctrlpy.cache.entry import Entry
+from ctrlpy.client.reader import Filter, Reader
+from ctrlpy.model import GroupVersionKind, Labels, MetadataOnly, Request, Resource, Selector
+from ctrlpy.rest import NotFound
+
+T = TypeVar("T", bound=Resource)
+IndexLookup: TypeAlias = tuple[Callable[[Any], Iterable[Hashable]], Hashable]
+"""A function given to `Builder.index`, and one of the values that it returns."""
+
+
+def gvk_of(kind: type[Resource]) -> GroupVersionKind:
+    try:
+        return kind.definition.gvk
+    except AttributeError:
+        raise TypeError(
+            f"{kind!r} names no kind: pass a Resource class that has a group and a version, "
+            'or Unstructured.of("apps/v1", "Deployment")'
+        ) from None
+
+
+class ReadOnlyClient:
+    """Every object returned is the caller's own, to edit freely."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+
+    async def get(self, kind: type[T], name: str, namespace: str = "") -> T:
+        """Raises `NotFound` if there is no such object, and `DecodeError` if it does not fit."""
+        obj = await self.find(kind, name, namespace)
+        if obj is None:
+            subject = f"{gvk_of(kind).kind} {Request(name, namespace)}"
+            raise NotFound(f"get {subject}: not found", code=404, reason="NotFound")
+        return obj
+
+    async def find(self, kind: type[T], name: str, namespace: str = "") -> T | None:
+        """Like `get`, but None if there is no such object."""
+        entry = await self._reader.find(
+            gvk_of(kind), Request(name, namespace), metadata_only=issubclass(kind, MetadataOnly)
+        )
+        return entry.decode(kind) if entry else None
+
+    async def list(
+        self,
+        kind: type[T],
+        *,
+        namespace: str | None = None,
+        labels: Labels | None = None,
+        fields: str = "",
+        owner: Resource | None = None,
+        index: IndexLookup | None = None,
+        skip_undecodable: bool = False,
+    ) -> builtins.list[T]:
+        """The objects that pass every filter given, sorted by namespace and name.
+
+        One that does not fit `kind` raises `DecodeError`: if skipped, it would look deleted.
+        """
+        wanted = _filter(namespace, labels, fields, owner, index)
+        entries = await self._entries(kind, wanted, issubclass(kind, MetadataOnly))
+        if skip_undecodable:
+            return [obj for entry in entries if (obj := entry.try_decode(kind)) is not None]
+        return [entry.decode(kind) for entry in entries]
+
+    async def keys(
+        self,
+        kind: type[Resource],
+        *,
+        namespace: str | None = None,
+        labels: Labels | None = None,
+        fields: str = "",
+        owner: Resource | None = None,
+        index: IndexLookup | None = None,
+    ) -> builtins.list[Request]:
+        """The keys of what `list` would return, at a fraction of the cost: nothing is decoded."""
+        wanted = _filter(namespace, labels, fields, owner, index)
+        return [entry.key for entry in await self._entries(kind, wanted, True)]
+
+    async def served(self, *versions: type[T]) -> type[T] | None:
+        """The first of these that the server serves. For a watched kind, the version in use."""
+        for kind in versions:
+            if await self._reader.is_served(gvk_of(kind)):
+                return kind
+        return None
+
+    async def _entries(
+        self, kind: type[Resource], wanted: Filter, metadata_only: bool
+    ) -> builtins.list[Entry]:
+        entries = await self._reader.list(gvk_of(kind), wanted, metadata_only=metadata_only)
+        return sorted(entries, key=lambda entry: entry.key[::-1])
+
+
+def _filter(
+    namespace: str | None,
+    labels: Labels | None,
+    fields: str,
+    owner: Resource | None,
+    index: IndexLookup | None,
+) -> Filter:
+    if owner is not None and not owner.metadata.uid:
+        raise ValueError(f"{owner} has no UID to list by: use the object that the server returned")
+    owner_uid = owner.metadata.uid if owner else None
+    return Filter(namespace or None, Selector.parse(labels), fields, owner_uid, index)

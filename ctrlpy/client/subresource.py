@@ -1,0 +1,49 @@
+"""Subresources that have a kind of their own, such as scale, token and eviction."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from ctrlpy.client.cluster import Target
+from ctrlpy.client.writer import MERGE_PATCH, Verb, Write, Writer
+from ctrlpy.model import Resource
+
+T = TypeVar("T", bound=Resource)
+
+
+class Subresource:
+    """From `Client.subresource`. All calls go to the server."""
+
+    def __init__(self, writer: Writer, parent: Resource, name: str) -> None:
+        self._writer = writer
+        self._parent = parent
+        self._name = name
+
+    async def get(self, kind: type[T]) -> T:
+        target = await self._target()
+        connection = self._writer.cluster.connection
+        response = await connection.request("GET", target.path, action=f"get {target}")
+        return kind._from_json(response.body)
+
+    async def create(self, body: T, *, dry_run: bool = False) -> T:
+        return await self._send("create", body, dry_run)
+
+    async def update(self, body: T, *, dry_run: bool = False) -> T:
+        return await self._send("update", body, dry_run)
+
+    async def patch(self, kind: type[T], patch: Mapping[str, Any], *, dry_run: bool = False) -> T:
+        """Send a JSON merge patch."""
+        target = await self._target()
+        write = Write(
+            verb="patch", target=target, body=patch, content_type=MERGE_PATCH, dry_run=dry_run
+        )
+        return kind._from_json(await self._writer.act(write))
+
+    async def _send(self, verb: Verb, body: T, dry_run: bool) -> T:
+        target, data = await self._target(), body.to_dict()
+        data["metadata"] = {"name": target.key.name} | data.get("metadata", {})
+        raw = await self._writer.act(Write(verb=verb, target=target, body=data, dry_run=dry_run))
+        # An eviction or a binding is answered with a bare Status.
+        return body if raw.startswith(b'{"kind":"Status"') else type(body)._from_json(raw)
+
+    async def _target(self) -> Target:
+        return await self._writer.cluster.target(self._parent.gvk, self._parent.key, self._name)

@@ -1,0 +1,155 @@
+"""Every write goes through here, so that the cache and the running pass hear of its outcome."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+
+from ctrlpy.cache.entry import Entry, Header, read_entry, read_header, read_page
+from ctrlpy.cache.listing import accept
+from ctrlpy.client.cluster import Cluster, Target
+from ctrlpy.model import Request
+from ctrlpy.model.encoding import encode_value
+from ctrlpy.rest import AlreadyExists, ApiError, Conflict, NotFound, Response
+from ctrlpy.telemetry.context import OwnWrite, current_pass, write_guard
+
+MERGE_PATCH = "application/merge-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
+
+Verb = Literal["create", "update", "patch", "apply", "delete", "deletecollection"]
+_METHODS = {"create": "POST", "update": "PUT", "patch": "PATCH", "apply": "PATCH"}
+_encode = msgspec.json.Encoder(enc_hook=encode_value).encode
+
+
+@dataclass(slots=True, kw_only=True)
+class Write:
+    verb: Verb
+    target: Target
+    body: Any
+    content_type: str = "application/json"
+    params: Mapping[str, str] | None = None
+    based_on: str = ""
+    """The resource version that the body demands, if any."""
+    repeatable: bool = False
+    metadata_only: bool = False
+    dry_run: bool = False
+
+
+class _Details(msgspec.Struct):
+    uid: str = ""
+
+
+class _Status(msgspec.Struct):
+    kind: str = ""
+    details: msgspec.Raw = msgspec.Raw(b"{}")
+
+
+class Writer:
+    def __init__(self, cluster: Cluster, field_manager: str) -> None:
+        self.cluster = cluster
+        self.field_manager = field_manager
+
+    async def change(self, write: Write) -> Entry:
+        """Send a write that is answered with the object."""
+        response = await self._send(write)
+        header = read_header(response.body)
+        entry = read_entry(write.target.resource.gvk, response.body, header)
+        if not write.dry_run:
+            self._record(write, entry, header)
+            if entry.resource_version != write.based_on:
+                self._note_activity(write)
+                _claim(write, entry, created=response.status == 201)
+        return entry
+
+    async def act(self, write: Write) -> bytes:
+        """Send a write to a subresource that answers with something else than the object."""
+        response = await self._send(write)
+        if not write.dry_run:
+            self.cluster.cache.doubt(write.target.resource.gvk, write.target.key)
+            self._note_activity(write)
+        return response.body
+
+    async def delete(self, write: Write) -> None:
+        body = (await self._send(write)).body
+        if write.dry_run:
+            return
+        self._note_activity(write)
+        gvk, key, cache = write.target.resource.gvk, write.target.key, self.cluster.cache
+        status = msgspec.json.decode(body, type=_Status)
+        if write.verb == "deletecollection":
+            # The items are as they were before, so they do not say which are really gone.
+            names = [read_header(bytes(item)).name for item in read_page(body).items or ()]
+            for name in [""] if status.kind == "Status" else names:
+                cache.doubt(gvk, Request(name, key.namespace))
+        elif status.kind == "Status":
+            cache.removed(gvk, key, msgspec.json.decode(status.details, type=_Details).uid, None)
+        else:
+            header = read_header(body)
+            self._record(write, read_entry(gvk, body, header), header)
+
+    async def _send(self, write: Write) -> Response:
+        target, gvk = write.target, write.target.resource.gvk
+        params = dict(write.params or ())
+        if write.verb in _METHODS:
+            params["fieldManager"] = self.field_manager
+        if write.dry_run:
+            params["dryRun"] = "All"
+        whole_collection = write.verb in ("create", "deletecollection") and not target.subresource
+        try:
+            return await self.cluster.connection.request(
+                _METHODS.get(write.verb, "DELETE"),
+                target.collection_path if whole_collection else target.path,
+                action=f"{write.verb} {target}",
+                params=params,
+                body=_encode(write.body),
+                content_type=write.content_type,
+                accept=accept(metadata_only=write.metadata_only),
+                repeatable=write.repeatable or bool(write.based_on),
+                sensitive=gvk.kind == "Secret",
+                before_send=write_guard.get(),
+            )
+        except BaseException as error:
+            if isinstance(error, NotFound) and write.verb == "create":
+                self.cluster.discovery.forget(gvk)
+            if not write.dry_run and _casts_doubt(error, write):
+                self.cluster.cache.doubt(gvk, target.key)
+            raise
+
+    def _record(self, write: Write, entry: Entry, header: Header) -> None:
+        cache = self.cluster.cache
+        ending = entry.deleting or write.verb == "delete"
+        if not ending or (
+            entry.deleting and (header.finalizers or header.deletion_grace_period_seconds)
+        ):
+            cache.written(entry, metadata_only=write.metadata_only)
+        elif entry.gvk == ("", "v1", "Namespace"):
+            # A Namespace is also held by finalizers in its spec.
+            cache.doubt(entry.gvk, entry.key)
+        else:
+            # The answer shows the object as it last was, under its last version.
+            cache.removed(entry.gvk, entry.key, entry.uid, entry.version)
+
+    def _note_activity(self, write: Write) -> None:
+        if write.target.resource.gvk.kind != "Lease":
+            self.cluster.last_write = time.monotonic()
+
+
+def _casts_doubt(error: BaseException, write: Write) -> bool:
+    """Whether the write may have landed, or its refusal shows that the cache is behind."""
+    if not isinstance(error, ApiError) or error.may_have_landed:
+        return True
+    stale = isinstance(error, Conflict | AlreadyExists | NotFound)
+    return stale and bool(write.target.key.name)
+
+
+def _claim(write: Write, entry: Entry, *, created: bool) -> None:
+    """Tell the running pass which version is the echo of its own write."""
+    if (running := current_pass.get()) is None:
+        return
+    if created or write.based_on:
+        running.writes.append(OwnWrite(entry.uid, entry.resource_version))
+    elif write.content_type == MERGE_PATCH:
+        # A no-op returns someone else's version. The patch lets the echo be checked.
+        running.writes.append(OwnWrite(entry.uid, entry.resource_version, encode_value(write.body)))

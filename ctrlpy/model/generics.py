@@ -1,0 +1,22 @@
+"""Reading the type argument that a subclass gave to a generic base."""
+
+from typing import Any, TypeVar, get_args, get_origin
+
+
+def type_argument(cls: type, base: type) -> Any:
+    """The `X` of `base[X]` among the ancestors of `cls`, through generic classes in between."""
+    found = _resolve(cls, base, {})
+    return None if isinstance(found, TypeVar) else found
+
+
+def _resolve(cls: type, base: type, bound: dict[Any, Any]) -> Any:
+    for parent in vars(cls).get("__orig_bases__", cls.__bases__):
+        origin = get_origin(parent) or parent
+        if not (isinstance(origin, type) and issubclass(origin, base)):
+            continue
+        arguments = [bound.get(a, a) if isinstance(a, TypeVar) else a for a in get_args(parent)]
+        if origin is base:
+            return arguments[0] if arguments else None
+        parameters = getattr(origin, "__parameters__", ())
+        return _resolve(origin, base, dict(zip(parameters, arguments, strict=False)))
+    return None
