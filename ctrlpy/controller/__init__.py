@@ -1,0 +1,6 @@
+"""The contract that a reconciler's author sees, and the machinery that runs it."""
+
+from ctrlpy.controller.builder import Builder
+from ctrlpy.controller.reconciler import Reconciler, Result, TerminalError
+
+__all__ = ["Builder", "Reconciler", "Result", "TerminalError"]

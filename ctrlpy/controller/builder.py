@@ -1,0 +1,171 @@
+"""What a reconciler declares in `setup`. Nothing here talks to a server."""
+
+import enum
+import inspect
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+from ctrlpy.cache.watch import WatchScope
+from ctrlpy.client.reading import gvk_of
+from ctrlpy.controller.permissions import Permission
+from ctrlpy.model import GroupVersionKind, Labels, MetadataOnly, Request, Resource, Selector
+
+K = TypeVar("K", bound=Resource)
+
+Kinds: TypeAlias = type[K] | Sequence[type[K]]
+"""A kind, or several versions of it in order of preference, of which one is used."""
+MapFunction: TypeAlias = Callable[[K], Iterable[Request] | Awaitable[Iterable[Request]]]
+Source: TypeAlias = Callable[[Callable[[Request], None]], Awaitable[None]]
+
+
+class Relation(enum.Enum):
+    RECONCILED = enum.auto()
+    OWNED = enum.auto()
+    WATCHED = enum.auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trigger:
+    relation: Relation
+    kinds: dict[GroupVersionKind, type[Resource]]
+    scope: WatchScope
+    optional: bool = False
+    where: Callable[[Any], bool] | None = None
+    when: Callable[[Any, Any], bool] | None = None
+    to_requests: MapFunction[Any] | None = None
+
+
+class Builder:
+    """The options that its methods share:
+
+    - `namespace`, `labels`, `fields` narrow what the server sends and the cache holds. `namespace`
+      replaces the manager's namespaces.
+    - `where(obj)` picks objects. A change counts if the old or the new object passes.
+    - `when(old, new)` picks updates. Creations, deletions and the start of a deletion always count.
+    - `optional` lets the controller run while the kind is not installed. Reads then find nothing.
+
+    Pass `MetadataOnly.of(kind)` to cache metadata alone.
+    """
+
+    def __init__(self) -> None:
+        self._reconciled: Trigger | None = None
+        self._others: list[Trigger] = []
+        self._indexes: list[tuple[GroupVersionKind, Callable[[Any], Iterable[Hashable]]]] = []
+        self._sources: list[Source] = []
+        self._permissions: list[Permission] = []
+
+    def reconciles(
+        self,
+        kind: Kinds[K],
+        *,
+        where: Callable[[K], bool] | None = None,
+        when: Callable[[K, K], bool] | None = None,
+        namespace: str | None = None,
+        labels: Labels | None = None,
+        fields: str = "",
+    ) -> None:
+        """Narrow the reconciled kind, or name it if the class does not.
+
+        An object that is filtered out gets no pass at all, whatever queues it.
+        """
+        self._reconciled = _trigger(
+            Relation.RECONCILED, kind, namespace, labels, fields, where=where, when=when
+        )
+
+    def owns(
+        self,
+        kind: Kinds[K],
+        *,
+        where: Callable[[K], bool] | None = None,
+        when: Callable[[K, K], bool] | None = None,
+        namespace: str | None = None,
+        labels: Labels | None = None,
+        fields: str = "",
+        optional: bool = False,
+    ) -> None:
+        """When an object of this kind changes, reconcile the object that controls it."""
+        options = {"where": where, "when": when, "optional": optional}
+        self._others.append(_trigger(Relation.OWNED, kind, namespace, labels, fields, **options))
+
+    def watches(
+        self,
+        kind: Kinds[K],
+        to_requests: MapFunction[K] | None = None,
+        *,
+        where: Callable[[K], bool] | None = None,
+        when: Callable[[K, K], bool] | None = None,
+        namespace: str | None = None,
+        labels: Labels | None = None,
+        fields: str = "",
+        optional: bool = False,
+    ) -> None:
+        """When an object of this kind changes, reconcile the keys that `to_requests` returns.
+
+        The function runs for the old and the new object. It may be async and read the cache.
+        Without one, the kind is only cached.
+        """
+        options = {"where": where, "when": when, "optional": optional, "to_requests": to_requests}
+        self._others.append(_trigger(Relation.WATCHED, kind, namespace, labels, fields, **options))
+
+    def index(self, kind: type[K], function: Callable[[K], Iterable[Hashable]]) -> None:
+        """Make `client.list(kind, index=(function, value))` find objects by the values returned.
+
+        This reconciler must watch the kind. The index serves whichever version is in use.
+        """
+        _require_plain(function, "an index function")
+        self._indexes.append((gvk_of(kind), function))
+
+    def source(self, run: Source) -> None:
+        """Feed in events from outside: `async def run(enqueue)` calls `enqueue(request)`.
+
+        It runs while the controller does. If it raises, it is started again after a backoff.
+        """
+        self._sources.append(run)
+
+    def needs(
+        self,
+        kind: type[Resource],
+        *verbs: str,
+        subresource: str | None = None,
+        namespace: str | None = None,
+        names: Sequence[str] = (),
+    ) -> None:
+        """Declare RBAC verbs beyond what the watches imply. "apply" stands for those it takes.
+
+        A watched kind may be read, the reconciled kind also patched, and an owned kind written.
+        """
+        self._permissions.append(
+            Permission.of(kind, verbs, subresource=subresource, namespace=namespace, names=names)
+        )
+
+
+def _trigger(
+    relation: Relation,
+    kind: Kinds[Any],
+    namespace: str | None = None,
+    labels: Labels | None = None,
+    fields: str = "",
+    **options: Any,
+) -> Trigger:
+    versions: list[Any] = list(kind) if isinstance(kind, list | tuple) else [kind]
+    kinds = {gvk_of(version): version for version in versions}
+    metadata_only = {issubclass(version, MetadataOnly) for version in kinds.values()}
+    if len({gvk.kind for gvk in kinds}) != 1 or len(metadata_only) != 1:
+        names = ", ".join(map(str, kinds)) or "an empty list"
+        raise TypeError(f"expected one kind or several versions of it, not {names}")
+    for name in ("where", "when"):
+        _require_plain(options.get(name), f"`{name}`")
+    scope = WatchScope(
+        versions=tuple(kinds),
+        namespace=namespace or None,
+        labels=Selector.parse(labels),
+        fields=fields,
+        metadata_only=metadata_only.pop(),
+    )
+    return Trigger(relation=relation, kinds=kinds, scope=scope, **options)
+
+
+def _require_plain(function: object, role: str) -> None:
+    if inspect.iscoroutinefunction(function):
+        raise TypeError(f"{role} must be a plain function, but {function.__name__} is async")

@@ -1,0 +1,81 @@
+"""Checks a reconciler and collects what it declares, so that mistakes show before anything runs."""
+
+import inspect
+import re
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
+
+from ctrlpy.controller.builder import Builder, Source, Trigger
+from ctrlpy.controller.permissions import Permission
+from ctrlpy.controller.reconciler import Reconciler, seconds
+from ctrlpy.model.generics import type_argument
+
+_NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,126}[A-Za-z0-9])?")
+
+
+class SetupError(TypeError):
+    """A reconciler, plugin or manager is put together wrongly."""
+
+
+@dataclass(frozen=True)
+class Declaration:
+    reconciled: Trigger
+    triggers: list[Trigger]
+    """All of them, the reconciled kind's first."""
+    indexes: list[tuple[Trigger, Callable[[Any], Iterable[Hashable]]]]
+    sources: list[Source]
+    permissions: list[Permission]
+
+
+def declare(reconciler: Reconciler[Any]) -> Declaration:
+    title = type(reconciler).__name__
+    if fault := next(iter(_faults(reconciler)), None):
+        raise SetupError(f"{title}: {fault}")
+    argument = type_argument(type(reconciler), Reconciler)
+    versions = get_args(argument) if get_origin(argument) in (Union, UnionType) else [argument]
+    builder = Builder()
+    reconciler.setup(builder)
+    if builder._reconciled is None and all(hasattr(each, "definition") for each in versions):
+        builder.reconciles(versions)
+    if builder._reconciled is None:
+        raise SetupError(
+            f"{title} names no kind: subclass Reconciler[YourKind], or call builder.reconciles"
+        )
+    triggers = [builder._reconciled, *builder._others]
+    indexes = []
+    for gvk, function in builder._indexes:
+        trigger = next((trigger for trigger in triggers if gvk in trigger.kinds), None)
+        if trigger is None:
+            raise SetupError(f"{title} indexes {gvk} without watching it: add builder.watches")
+        indexes.append((trigger, function))
+    return Declaration(
+        builder._reconciled, triggers, indexes, builder._sources, builder._permissions
+    )
+
+
+def _faults(reconciler: Reconciler[Any]) -> Iterable[str]:
+    def overrides(method: str) -> bool:
+        return getattr(type(reconciler), method) is not getattr(Reconciler, method)
+
+    for method in ("accepts", "reconcile", "finalize", "missing"):
+        if not inspect.iscoroutinefunction(getattr(reconciler, method)):
+            yield f"{method} must be declared with `async def`"
+    if inspect.iscoroutinefunction(reconciler.setup):
+        yield "setup must be a plain `def`"
+    if not any(map(overrides, ("reconcile", "finalize", "missing"))):
+        yield "it needs an `async def reconcile(self, obj)`"
+    if not _NAME.fullmatch(reconciler.name):
+        yield f"the name {reconciler.name!r} must be up to 128 letters, digits, '-', '_' and '.'"
+    if reconciler.finalizer is not None and not set(reconciler.finalizer) & set("./"):
+        yield f"the finalizer needs a domain, as in example.com/{reconciler.finalizer}"
+    if reconciler.concurrency is not None and reconciler.concurrency < 1:
+        yield "concurrency must be at least 1"
+    for name in ("timeout", "resync"):
+        if (duration := getattr(reconciler, name)) is not None and not seconds(duration) > 0:
+            yield f"{name} must be above zero"
+    if reconciler.on_conflict not in ("merge", "rerun"):
+        yield 'on_conflict must be "merge" or "rerun"'
+    if isinstance(reconciler.owned_conditions, str):
+        yield f"owned_conditions takes a list: write [{reconciler.owned_conditions!r}]"

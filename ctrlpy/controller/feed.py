@@ -1,0 +1,150 @@
+"""Fills a controller's queue from its watches and outside sources."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import anyio
+import anyio.lowlevel
+from anyio.abc import TaskStatus
+
+from ctrlpy.cache.cache import Cache
+from ctrlpy.cache.informer import Change, Origin
+from ctrlpy.controller import routing
+from ctrlpy.controller.builder import Relation, Source, Trigger
+from ctrlpy.controller.declaration import Declaration
+from ctrlpy.controller.echoes import Echoes
+from ctrlpy.controller.outcomes import describe
+from ctrlpy.model import Request
+from ctrlpy.rest import ApiError, Backoff
+from ctrlpy.telemetry.context import Pass
+from ctrlpy.telemetry.logs import Logger
+from ctrlpy.workqueue import WorkQueue
+
+_LONGEST_FIRST_MAPPING = 2.0
+"""Seconds that the first passes wait for map functions, to run once and not twice."""
+_SOURCE_RECOVERY = 10.0
+"""A source that has run this long counts as working again."""
+
+
+class Feed:
+    def __init__(
+        self, declaration: Declaration, cache: Cache, queue: WorkQueue[Request], log: Logger
+    ) -> None:
+        self.watches = [(trigger, cache.share(trigger.scope)) for trigger in declaration.triggers]
+        self.source_errors: dict[Source, str] = {}
+        self._declaration = declaration
+        self._queue = queue
+        self._log = log
+        self._echoes = Echoes()
+        self._mappers: list[routing.Mapper] = []
+        self._owner_kinds = {(gvk.group, gvk.kind) for gvk in declaration.reconciled.kinds}
+        for trigger, function in declaration.indexes:
+            cache.share(trigger.scope).indexers[function] = routing.indexer(trigger, function, log)
+
+    @property
+    def idle(self) -> bool:
+        return all(mapper.idle for mapper in self._mappers)
+
+    async def run(self, *, task_status: TaskStatus[None]) -> None:
+        """Starts from all that is cached. Earlier changes are ignored, so a standby keeps none."""
+        routes = [(watch, route) for t, watch in self.watches if (route := self._route(t))]
+        async with anyio.create_task_group() as tasks:
+            for mapper in self._mappers:
+                tasks.start_soon(mapper.run)
+            for watch, route in routes:
+                watch.handlers.append(route)
+                for informer in list(watch.informers.values()):
+                    for count, entry in enumerate(list(informer.store.observed.values()), 1):
+                        route(Change(None, entry, Origin.FIRST_LIST))
+                        if count % 100 == 0:
+                            await anyio.lowlevel.checkpoint()
+            with anyio.move_on_after(_LONGEST_FIRST_MAPPING):
+                while not self.idle:  # noqa: ASYNC110 - brief, and only at the start
+                    await anyio.sleep(0.005)
+            for source in self._declaration.sources:
+                tasks.start_soon(self._keep_running, source)
+            task_status.started()
+            await anyio.sleep_forever()
+
+    @contextmanager
+    def muting_echoes(self, key: Request, running: Pass) -> Iterator[None]:
+        self._echoes.begin(key)
+        try:
+            yield
+        finally:
+            for change in self._echoes.end(key, running.writes):
+                self._enqueue(key, change)
+
+    def _route(self, trigger: Trigger) -> Callable[[Change], None] | None:
+        if trigger.relation is Relation.RECONCILED:
+            forward = self._to_itself
+        elif trigger.relation is Relation.OWNED:
+            forward = self._to_controllers
+        elif trigger.to_requests:
+            self._mappers.append(routing.Mapper(trigger, self._deliver, self._log))
+            return functools.partial(self._filter, trigger, self._mappers[-1].submit)
+        else:
+            return None
+        return functools.partial(self._filter, trigger, forward)
+
+    def _filter(self, trigger: Trigger, forward: Callable[[Change], None], change: Change) -> None:
+        if routing.passes(trigger, change, self._log):
+            forward(change)
+
+    def _to_itself(self, change: Change) -> None:
+        self._deliver(routing.subject(change).key, change)
+
+    def _to_controllers(self, change: Change) -> None:
+        keys = {
+            Request(owner.name, entry.key.namespace)
+            for entry in filter(None, (change.old, change.new))
+            for owner in entry.owners
+            if owner.controller
+            and (owner.api_version.rpartition("/")[0], owner.kind) in self._owner_kinds
+        }
+        for key in keys:
+            self._deliver(key, change)
+
+    def _deliver(self, key: Request, change: Change) -> None:
+        key = self._normal(key)
+        if not self._echoes.absorbs(key, change):
+            self._enqueue(key, change)
+
+    def _enqueue(self, key: Request, change: Change) -> None:
+        entry, first = routing.subject(change), change.origin is Origin.FIRST_LIST
+        verb = "deleted" if not change.new else "updated" if change.old else "created"
+        reason = "start" if first else f"{entry.gvk.kind} {entry.key} {verb}"
+        self._queue.add(key, reason=reason, fresh=not first)
+
+    def _normal(self, key: Request) -> Request:
+        """One object must have one key, or two workers could hold it."""
+        resource = self.watches[0][1].resource
+        return Request(key.name) if key.namespace and resource and not resource.namespaced else key
+
+    async def _keep_running(self, source: Source) -> None:
+        def enqueue(request: Request) -> None:
+            if not isinstance(request, Request):
+                raise TypeError(f"enqueue takes a Request, not {type(request).__name__}")
+            self._queue.add(self._normal(request), reason="outside event")
+
+        async def recover() -> None:
+            await anyio.sleep(_SOURCE_RECOVERY)
+            self.source_errors.pop(source, None)
+            backoff.reset()
+
+        backoff = Backoff(0.2, 10.0)
+        while True:
+            async with anyio.create_task_group() as timer:
+                timer.start_soon(recover)
+                try:
+                    await source(enqueue)
+                    self.source_errors.pop(source, None)
+                    return
+                except Exception as error:
+                    self.source_errors[source] = describe(error)
+                    trace = not isinstance(error, ApiError)
+                    self._log.error("event source failed", error=describe(error), exc_info=trace)
+                finally:
+                    timer.cancel_scope.cancel()
+            await anyio.sleep(backoff.next())

@@ -1,0 +1,109 @@
+"""What follows a pass: the next one's time, the log line and the metrics."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ctrlpy.controller.passes import Outdated, PassTimeout
+from ctrlpy.controller.reconciler import Reconciler, Result, TerminalError, seconds
+from ctrlpy.model import DecodeError, Request
+from ctrlpy.owners import OwnershipError
+from ctrlpy.rest import ApiError, ConnectionFailed, Forbidden, Unauthorized
+from ctrlpy.telemetry import metrics
+from ctrlpy.workqueue import WorkQueue
+
+_OUTAGE_RETRY = 5.0
+"""The longest backoff while the server is away, so that work resumes soon after its return."""
+_DENIED_RETRY = 20.0
+"""The longest backoff for missing rights, whose repair no watch reports."""
+_SELF_EXPLANATORY = (ApiError, DecodeError, OwnershipError, PassTimeout, TerminalError)
+_RBAC_REFUSAL = re.compile(r"cannot \w+ resource|attempting to grant RBAC permissions")
+
+
+class Failure(NamedTuple):
+    message: str
+    denied: bool
+    """The operator's own rights or credentials are at fault, not the object."""
+
+
+class Outcomes:
+    def __init__(self, reconciler: Reconciler[Any], queue: WorkQueue[Request]) -> None:
+        self.failing: dict[Request, Failure] = {}
+        self._reconciler = reconciler
+        self._queue = queue
+        name = reconciler.name
+        self._counts = {
+            result: metrics.RECONCILES.labels(name, result)
+            for result in ("success", "error", "requeue", "requeue_after")
+        }
+        self._errors = metrics.RECONCILE_ERRORS.labels(name)
+        self._terminal = metrics.TERMINAL_ERRORS.labels(name)
+        self._timeouts = metrics.RECONCILE_TIMEOUTS.labels(name)
+
+    def succeeded(self, key: Request, result: Result | None, *, exists: bool) -> None:
+        self._queue.forget(key)
+        if self.failing.pop(key, None):
+            self._reconciler.log.info("pass succeeded after failing")
+        if result:
+            self._queue.add(key, reason="requeue", after=seconds(result.requeue_after))
+        if exists and self._reconciler.resync is not None:
+            self._queue.add(
+                key, reason="resync", after=seconds(self._reconciler.resync), fresh=False
+            )
+        self._counts["requeue_after" if result else "success"].inc()
+
+    def failed(self, key: Request, error: Exception) -> None:
+        log = self._reconciler.log
+        if isinstance(error, Outdated):
+            self._queue.retry(key, reason="conflict", max_delay=_OUTAGE_RETRY)
+            self._counts["requeue"].inc()
+            log.debug("the object changed; running again", error=error)
+            return
+        causes = list(_leaves(error))
+        denied = any(map(_is_denial, causes))
+        message = "; ".join(map(describe, causes))
+        self.failing[key] = Failure(message, denied)
+        self._counts["error"].inc()
+        self._errors.inc()
+        self._timeouts.inc(isinstance(error, PassTimeout))
+        if all(isinstance(cause, TerminalError) for cause in causes):
+            self._queue.forget(key)
+            self._terminal.inc()
+            log.error("pass failed; waiting for a change", error=message)
+            return
+        told = max((getattr(cause, "retry_after", None) or 0 for cause in causes), default=0)
+        if told > 1:
+            self._queue.add(key, reason="retry", after=(delay := told))
+        else:
+            limit = _OUTAGE_RETRY if any(map(_is_outage, causes)) else None
+            delay = self._queue.retry(key, max_delay=limit or (_DENIED_RETRY if denied else None))
+        unexpected = not all(isinstance(cause, _SELF_EXPLANATORY) for cause in causes)
+        trace = error if unexpected else None
+        log.error("pass failed", error=message, retry_in=round(delay, 2), exc_info=trace)
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(map(describe, error.exceptions))
+    if isinstance(error, _SELF_EXPLANATORY):
+        return str(error)
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for member in error.exceptions:
+            yield from _leaves(member)
+    else:
+        yield error
+
+
+def _is_outage(error: BaseException) -> bool:
+    away = isinstance(error, ApiError) and error.code in (502, 503, 504)
+    return away or isinstance(error, ConnectionFailed)
+
+
+def _is_denial(error: BaseException) -> bool:
+    # A quota or a terminating namespace is also Forbidden, but says nothing of the operator.
+    by_rbac = isinstance(error, Forbidden) and _RBAC_REFUSAL.search(str(error))
+    return bool(by_rbac) or isinstance(error, Unauthorized)

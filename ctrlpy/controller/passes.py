@@ -1,0 +1,114 @@
+"""One pass: call the right method of the reconciler, and save what it edited."""
+
+from typing import Any
+
+import anyio
+
+from ctrlpy import finalizers
+from ctrlpy.cache.entry import Entry
+from ctrlpy.controller.builder import Trigger
+from ctrlpy.controller.reconciler import Reconciler, Result, TerminalError, seconds
+from ctrlpy.model import DecodeError, Request, Resource
+from ctrlpy.patch import PatchHelper
+from ctrlpy.rest import Conflict, NotFound
+from ctrlpy.telemetry.context import Pass
+
+
+class PassTimeout(TimeoutError):
+    """A pass ran past its reconciler's `timeout`."""
+
+
+class Outdated(Exception):
+    """The edits of a pass were dropped because the object had changed. It must run again."""
+
+
+async def run_for_missing(reconciler: Reconciler[Any], key: Request) -> Result | None:
+    with anyio.move_on_after(seconds(reconciler.timeout)):
+        return _checked(await reconciler.missing(key))
+    raise _timeout(reconciler)
+
+
+async def run_for_object(
+    reconciler: Reconciler[Any], trigger: Trigger, entry: Entry, running: Pass
+) -> Result | None:
+    obj = _decode(reconciler, trigger, entry)
+    if trigger.where and not trigger.where(obj):
+        return None
+    helper = PatchHelper(
+        reconciler.client,
+        obj,
+        owned_conditions=reconciler.owned_conditions,
+        on_conflict="raise" if reconciler.on_conflict == "rerun" else "merge",
+    )
+    running.baseline = helper._baseline
+    accepted, result = False, None
+    try:
+        with anyio.move_on_after(seconds(reconciler.timeout)) as limit:
+            if accepted := await reconciler.accepts(obj):
+                result = await _act(reconciler, obj, helper)
+        if limit.cancelled_caught:
+            raise _timeout(reconciler)
+    except Exception as error:
+        if accepted and not isinstance(error, Outdated):
+            await _save_after_failure(reconciler, helper, error)
+        raise
+    if accepted and not await _save(helper):
+        return None
+    return result
+
+
+async def _act(reconciler: Reconciler[Any], obj: Resource, helper: PatchHelper) -> Result | None:
+    finalizer = reconciler.finalizer
+    if not obj.deleting:
+        if finalizer and finalizers.add(obj, finalizer) and not await _save(helper):
+            return None
+        return _checked(await reconciler.reconcile(obj))
+    if finalizer and not finalizers.has(obj, finalizer):
+        return None
+    result = _checked(await reconciler.finalize(obj))
+    if finalizer and result is None:
+        finalizers.remove(obj, finalizer)
+    return result
+
+
+async def _save(helper: PatchHelper) -> bool:
+    """False if the object is gone."""
+    try:
+        await helper.patch()
+    except NotFound:
+        return False
+    except Conflict as error:
+        raise Outdated(str(error)) from error
+    return True
+
+
+async def _save_after_failure(
+    reconciler: Reconciler[Any], helper: PatchHelper, failure: Exception
+) -> None:
+    try:
+        await _save(helper)
+    except Exception as error:
+        # A terminal failure is not retried, but the status that reports it must be.
+        if isinstance(failure, TerminalError):
+            raise
+        if str(error) != str(failure):
+            reconciler.log.warning("the failed pass's edits were not saved", error=error)
+
+
+def _decode(reconciler: Reconciler[Any], trigger: Trigger, entry: Entry) -> Resource:
+    try:
+        return entry.decode(trigger.kinds[entry.gvk])
+    except DecodeError as error:
+        about = (entry.gvk, entry.key, entry.uid)
+        reconciler.events._record(*about, "Warning", "DecodeFailed", str(error))
+        raise TerminalError(str(error)) from None
+
+
+def _checked(result: object) -> Result | None:
+    if result is None or isinstance(result, Result):
+        return result
+    raise TypeError(f"a pass must return None or a Result, not {type(result).__name__}")
+
+
+def _timeout(reconciler: Reconciler[Any]) -> PassTimeout:
+    return PassTimeout(f"the pass was cancelled after {seconds(reconciler.timeout):g} s")

@@ -1,0 +1,51 @@
+"""Rights over a kind, from which an operator's RBAC is generated."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from ctrlpy.client.reading import gvk_of
+from ctrlpy.model import Resource
+
+_APPLY = ("get", "create", "patch")
+_VERBS = (
+    *("get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"),
+    *("bind", "escalate", "impersonate", "use", "approve", "sign"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Permission:
+    group: str
+    resource: str
+    verbs: tuple[str, ...]
+    namespace: str | None = None
+    names: tuple[str, ...] = ()
+    cluster_scoped: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        kind: type[Resource],
+        verbs: Sequence[str],
+        *,
+        subresource: str | None = None,
+        namespace: str | None = None,
+        names: Sequence[str] = (),
+    ) -> Self:
+        group = gvk_of(kind).group
+        granted = [v for verb in verbs for v in (_APPLY if verb == "apply" else [verb])]
+        if not granted or not set(granted) <= set(_VERBS):
+            choices = ", ".join(("apply", *_VERBS))
+            raise ValueError(f"name the verbs needed on {kind.__name__}, from: {choices}")
+        if isinstance(names, str):
+            raise TypeError(f"names takes a list: write [{names!r}]")
+        cluster_scoped = kind.definition.scope == "Cluster"
+        return cls(
+            group=group,
+            resource="/".join(filter(None, (kind.definition.plural, subresource))),
+            verbs=tuple(granted),
+            namespace=None if cluster_scoped else namespace,
+            names=tuple(names),
+            cluster_scoped=cluster_scoped,
+        )

@@ -1,0 +1,185 @@
+"""Kubernetes Events. Recording one never waits and never fails: a background task sends it."""
+
+import time
+import uuid
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import anyio
+import msgspec
+
+from ctrlpy.cache.signal import Signal
+from ctrlpy.model import GroupVersionKind, Request, Resource
+from ctrlpy.rest import AlreadyExists, Connection, NotFound, Unavailable
+from ctrlpy.telemetry import metrics
+from ctrlpy.telemetry.context import write_guard
+from ctrlpy.telemetry.logs import get_logger
+
+log = get_logger(__name__)
+
+_MOST_REMEMBERED = 4096
+_LONGEST_MESSAGE = 1024
+_REPEAT_INTERVAL = 10.0
+"""Seconds between updates of one Event's count."""
+_BURST = 25
+_REFILL_INTERVAL = 60.0
+"""Past the burst, one object gets one new Event in this many seconds."""
+_ATTEMPTS = 10
+
+
+class Occurrence(NamedTuple):
+    source: str
+    gvk: GroupVersionKind
+    key: Request
+    uid: str
+    type: str
+    reason: str
+    message: str
+
+
+@dataclass(slots=True)
+class _Series:
+    name: str
+    first: str
+    last: str = ""
+    count: int = 0
+    stored: bool = False
+    failures: int = 0
+    not_before: float = 0.0
+    guard: Callable[[], None] | None = None
+
+
+class Events:
+    """Records Events about objects. Repeats are folded into one Event with a count."""
+
+    def __init__(self, sink: "EventSink", source: str) -> None:
+        self._sink = sink
+        self._source = source
+
+    def normal(self, obj: Resource, reason: str, message: str) -> None:
+        self._record(obj.gvk, obj.key, obj.metadata.uid, "Normal", reason, message)
+
+    def warning(self, obj: Resource, reason: str, message: str) -> None:
+        self._record(obj.gvk, obj.key, obj.metadata.uid, "Warning", reason, message)
+
+    def _record(
+        self, gvk: GroupVersionKind, key: Request, uid: str, type: str, reason: str, message: str
+    ) -> None:
+        message = str(message)[:_LONGEST_MESSAGE]
+        self._sink.add(Occurrence(self._source, gvk, key, uid, type, reason, message))
+
+
+class EventSink:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._series: OrderedDict[Occurrence, _Series] = OrderedDict()
+        self._unsent: dict[Occurrence, _Series] = {}
+        self._busy_until: OrderedDict[str, float] = OrderedDict()
+        self._added = Signal()
+        self._last_refusal: type | None = None
+
+    def add(self, occurrence: Occurrence) -> None:
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        if (series := self._series.get(occurrence)) is None:
+            if not self._admit(occurrence.uid):
+                metrics.EVENTS_DROPPED.inc()
+                return
+            prefix = "".join(c if c.isalnum() else "-" for c in occurrence.key.name.lower()[:200])
+            name = f"{prefix.strip('-') or 'event'}.{uuid.uuid4().hex[:16]}"
+            series = self._series[occurrence] = _Series(name, first=now)
+        self._series.move_to_end(occurrence)
+        series.count, series.last, series.guard = series.count + 1, now, write_guard.get()
+        self._unsent[occurrence] = series
+        if len(self._series) > _MOST_REMEMBERED:
+            oldest, _ = self._series.popitem(last=False)
+            if self._unsent.pop(oldest, None):
+                metrics.EVENTS_DROPPED.inc()
+        self._added.notify()
+
+    async def run(self) -> None:
+        while True:
+            await self._added.until(lambda: self._unsent)
+            await self.send(due_by=time.monotonic())
+            await anyio.sleep(0.1)
+
+    async def send(self, *, due_by: float) -> None:
+        for occurrence, series in list(self._unsent.items()):
+            if series.not_before > due_by:
+                continue
+            count = series.count
+            try:
+                await self._store(occurrence, series)
+                series.failures, self._last_refusal = 0, None
+            except Exception as error:
+                series.failures += 1
+                if isinstance(error, Unavailable) and series.failures < _ATTEMPTS:
+                    series.not_before = time.monotonic() + series.failures
+                    continue
+                metrics.EVENTS_DROPPED.inc()
+                if type(error) is not self._last_refusal:
+                    log.warning("cannot record an Event", reason=occurrence.reason, error=error)
+                self._last_refusal = type(error)
+            series.not_before = time.monotonic() + _REPEAT_INTERVAL
+            if series.count == count:
+                self._unsent.pop(occurrence, None)
+
+    def _admit(self, uid: str) -> bool:
+        """A message that differs every time, such as one with a time in it, must not flood etcd."""
+        now = time.monotonic()
+        busy_until = max(self._busy_until.pop(uid, now), now)
+        admitted = busy_until - now <= (_BURST - 1) * _REFILL_INTERVAL
+        self._busy_until[uid] = busy_until + _REFILL_INTERVAL * admitted
+        if len(self._busy_until) > _MOST_REMEMBERED:
+            self._busy_until.popitem(last=False)
+        return admitted
+
+    async def _store(self, occurrence: Occurrence, series: _Series) -> None:
+        path = f"/api/v1/namespaces/{occurrence.key.namespace or 'default'}/events"
+        tally = {"count": series.count, "lastTimestamp": series.last}
+
+        async def request(method: str, path: str, content_type: str, body: dict[str, Any]) -> None:
+            await self._connection.request(
+                method,
+                path,
+                action=f"record an Event for {occurrence.gvk.kind} {occurrence.key}",
+                body=msgspec.json.encode(body),
+                content_type=content_type,
+                repeatable=True,
+                before_send=series.guard,
+            )
+
+        if series.stored:
+            try:
+                await request(
+                    "PATCH", f"{path}/{series.name}", "application/merge-patch+json", tally
+                )
+                return
+            except NotFound:
+                series.stored = False
+        try:
+            await request("POST", path, "application/json", _event(occurrence, series) | tally)
+        except AlreadyExists:
+            log.debug("an earlier attempt had stored the Event", name=series.name)
+        series.stored = True
+
+
+def _event(occurrence: Occurrence, series: _Series) -> dict[str, Any]:
+    return {
+        "metadata": {"name": series.name},
+        "involvedObject": {
+            "apiVersion": occurrence.gvk.api_version,
+            "kind": occurrence.gvk.kind,
+            "namespace": occurrence.key.namespace,
+            "name": occurrence.key.name,
+            "uid": occurrence.uid,
+        },
+        "type": occurrence.type,
+        "reason": occurrence.reason,
+        "message": occurrence.message,
+        "source": {"component": occurrence.source},
+        "reportingComponent": occurrence.source,
+        "firstTimestamp": series.first,
+    }

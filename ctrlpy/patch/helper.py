@@ -1,0 +1,177 @@
+"""`PatchHelper`: snapshot an object, edit it, and save only the difference."""
+
+import random
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import anyio
+
+from ctrlpy.client import Client
+from ctrlpy.client.cluster import Target
+from ctrlpy.client.writer import MERGE_PATCH, Write
+from ctrlpy.model import MetadataOnly, Resource
+from ctrlpy.model.mergepatch import diff
+from ctrlpy.patch.merge import ConditionClash, merge
+from ctrlpy.rest import ApiError, Conflict, NotFound, Unavailable
+from ctrlpy.telemetry.context import current_pass
+
+OnConflict: TypeAlias = Literal["merge", "raise"]
+
+_ATTEMPTS = 8
+_NOT_OURS_TO_EDIT = ("resourceVersion", "generation", "managedFields")
+
+
+@dataclass(slots=True)
+class Baseline:
+    obj: Resource
+    saved: dict[str, Any]
+    """The object as it was when last saved, or first seen."""
+    resource_version: str
+    uid: str
+    theirs: dict[str, Any] | None = None
+    """The server's state at `resource_version`, once it is known to hold edits of others."""
+
+
+class PatchHelper:
+    """Saves the edits made to `obj` since this was created, each time `patch` is awaited.
+
+    Status goes first and in one request, then the rest. Each request holds only what changed, and
+    demands the version that was read. For the object of the running pass, all helpers share one
+    snapshot, so a save in mid-pass covers all edits so far and none is sent twice.
+
+    Args:
+        owned_conditions: Condition types for which our edit wins over a concurrent one. For other
+            types, a real disagreement raises `Conflict`.
+        on_conflict: If the object has changed, "merge" replays the edits on its latest state, and
+            "raise" raises `Conflict`.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        obj: Resource,
+        *,
+        owned_conditions: Collection[str] = (),
+        on_conflict: OnConflict = "merge",
+    ) -> None:
+        if not (obj.metadata.uid and obj.metadata.resource_version):
+            raise ValueError(f"cannot patch {obj}: use an object that was read from the server")
+        if isinstance(owned_conditions, str):
+            raise TypeError(f"owned_conditions takes a list: write [{owned_conditions!r}]")
+        if on_conflict not in ("merge", "raise"):
+            raise ValueError(f'on_conflict is "merge" or "raise", not {on_conflict!r}')
+        self._client = client
+        self._owned = owned_conditions
+        self._on_conflict = on_conflict
+        running = current_pass.get()
+        shared = running.baseline if running else None
+        if not (isinstance(shared, Baseline) and shared.obj is obj):
+            shared = Baseline(obj, _snapshot(obj), obj.metadata.resource_version, obj.metadata.uid)
+        self._baseline: Baseline = shared
+
+    async def patch(self) -> bool:
+        """Returns whether there was anything to save.
+
+        Raises `NotFound` if the object is gone, even if another now has its name. If the server
+        refuses both requests, raises an `ExceptionGroup`.
+        """
+        base = self._baseline
+        after = _snapshot(base.obj)
+        edits = diff(base.saved, after)
+        if not edits:
+            return False
+        if edits.get("metadata", {}).keys() & {"name", "namespace", "uid"}:
+            raise ValueError(f"cannot patch {base.obj}: its name, namespace or UID was edited")
+        target = await self._client._cluster.target(base.obj.gvk, base.obj.key)
+        steps: list[tuple[Target, Collection[str]]] = [(target, edits)]
+        if "status" in edits and "status" in target.resource.subresources:
+            # Removing the last finalizer ends the object, so status cannot come second.
+            steps = [(target._replace(subresource="status"), ["status"])]
+            if rest := edits.keys() - {"status"}:
+                steps.append((target, rest))
+        refusals = []
+        for step, fields in steps:
+            try:
+                await self._save(step, {field: after.get(field) for field in fields})
+            except (Conflict, NotFound, Unavailable):
+                raise
+            except ApiError as error:
+                refusals.append(error)
+        if len(refusals) > 1:
+            raise ExceptionGroup(f"cannot patch {base.obj}", refusals)
+        if refusals:
+            raise refusals[0]
+        return True
+
+    async def _save(self, target: Target, edited: dict[str, Any]) -> None:
+        base = self._baseline
+        after = base.saved | edited
+        for attempt in range(1, _ATTEMPTS + 1):
+            wanted = after if base.theirs is None else self._merged(after, base.theirs, target)
+            patch = diff(base.saved if base.theirs is None else base.theirs, wanted)
+            try:
+                if patch:
+                    await self._send(target, patch)
+                break
+            except Conflict:
+                await self._reread(target)
+                if self._on_conflict == "raise" or attempt == _ATTEMPTS:
+                    raise
+                await anyio.sleep(random.uniform(0, 0.02 * (attempt - 1)))
+        base.saved = after
+        if base.theirs is not None:
+            base.theirs = wanted
+
+    def _merged(
+        self, after: dict[str, Any], theirs: dict[str, Any], target: Target
+    ) -> dict[str, Any]:
+        if self._on_conflict == "raise":
+            raise _conflict(target, "it has changed since it was read")
+        try:
+            return merge(self._baseline.saved, after, theirs, self._owned)
+        except ConditionClash as clash:
+            raise _conflict(target, f"someone else also changed the condition {clash}") from None
+
+    async def _send(self, target: Target, patch: dict[str, Any]) -> None:
+        base = self._baseline
+        patch["metadata"] = patch.get("metadata", {}) | {"resourceVersion": base.resource_version}
+        write = Write(
+            verb="patch",
+            target=target,
+            body=patch,
+            content_type=MERGE_PATCH,
+            based_on=base.resource_version,
+            metadata_only=isinstance(base.obj, MetadataOnly),
+        )
+        stored = await self._client._writer.change(write)
+        base.resource_version = stored.resource_version
+        # An object that lacks the edits of others must not pass for their version.
+        if base.theirs is None:
+            base.obj.metadata.resource_version = stored.resource_version
+            base.obj.metadata.generation = stored.generation or None
+
+    async def _reread(self, target: Target) -> None:
+        base = self._baseline
+        entry = await self._client._reader.find_live(
+            target.resource.gvk, target.key, metadata_only=isinstance(base.obj, MetadataOnly)
+        )
+        if entry is None or entry.uid != base.uid:
+            raise NotFound(f"patch {target}: it was deleted", code=404, reason="NotFound")
+        base.theirs = _snapshot(entry.decode(type(base.obj)))
+        base.resource_version = entry.resource_version
+
+
+def _snapshot(obj: Resource) -> dict[str, Any]:
+    data = obj.to_dict()
+    # The server stores no empty list or map in metadata, so writing one would never settle.
+    data["metadata"] = {
+        key: value
+        for key, value in data["metadata"].items()
+        if key not in _NOT_OURS_TO_EDIT and value not in ([], {})
+    }
+    return data
+
+
+def _conflict(target: Target, why: str) -> Conflict:
+    return Conflict(f"patch {target}: {why}", code=409, reason="Conflict")
