@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
+try:
+    from pytest_asyncio import fixture as async_fixture
+except ImportError:  # Without the `test` extra, this module must still load.
+    from pytest import fixture as async_fixture  # type: ignore[no-redef]
+
 if TYPE_CHECKING:
+    from ctrlpy.client import Client
     from ctrlpy.sandbox import Sandbox
+    from ctrlpy.testing.operator import Operator
     from ctrlpy.testing.proxy import FaultProxy
 
 
@@ -34,3 +42,33 @@ def proxy(sandbox: Sandbox) -> Iterator[FaultProxy]:
 
     with FaultProxy(sandbox) as running:
         yield running
+
+
+@async_fixture
+async def client(sandbox: Sandbox) -> AsyncIterator[Client]:
+    """A client of the sandbox's admin. It has no cache, so it shows what the server holds."""
+    from ctrlpy.client import Client
+    from ctrlpy.rest import Config
+
+    config = Config.load(kubeconfig=sandbox.kubeconfig)
+    async with Client.connect(config, field_manager="test") as connected:
+        yield connected
+
+
+@async_fixture
+async def operate(
+    sandbox: Sandbox, namespace: str
+) -> AsyncIterator[Callable[..., Awaitable[Operator]]]:
+    """`await operate(part, ...)` starts an `Operator` that runs until the test ends.
+
+    It watches the test's namespace, unless `namespaces=` says otherwise.
+    """
+    from ctrlpy.testing.operator import Operator
+
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def start(*parts: Any, **options: Any) -> Operator:
+            options.setdefault("namespaces", [namespace])
+            return await stack.enter_async_context(Operator(sandbox, *parts, **options))
+
+        yield start

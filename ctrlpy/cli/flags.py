@@ -1,0 +1,204 @@
+"""The flags that every operator has, and those that come from a plugin's options."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+import click
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+
+from ctrlpy.manager import Flag, Plugin
+from ctrlpy.manager.endpoints import parse_address
+from ctrlpy.telemetry.logs import LogFormat
+
+_GO_BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    kubeconfig: Path | None
+    context: str | None
+    namespace: Sequence[str]
+    concurrency: int
+    leader_elect: bool | None
+    leader_election_id: str | None
+    leader_election_namespace: str | None
+    metrics_bind_address: str | None
+    health_probe_bind_address: str | None
+    log_level: str
+    log_format: LogFormat | None
+    install_crds: bool
+    apply: Sequence[Path]
+    once: bool
+    sandbox: bool
+
+
+class Command(click.Command):
+    """Also takes switches as Go writes them: `--flag=true` and `--flag=false`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        switches = {
+            name: param
+            for param in self.params
+            if isinstance(param, click.Option) and param.is_flag
+            for name in param.opts
+        }
+        plain = []
+        for arg in args:
+            name, equals, value = arg.partition("=")
+            if not (equals and name in switches):
+                plain.append(arg)
+            elif value.lower() not in _GO_BOOLEANS:
+                raise click.BadOptionUsage(name, f"{name} takes true or false, not {value!r}.", ctx)
+            else:
+                plain += (
+                    [name] if _GO_BOOLEANS[value.lower()] else switches[name].secondary_opts[:1]
+                )
+        return super().parse_args(ctx, plain)
+
+
+def option(flag: str, help: str, *, key: str | None = None, **settings: Any) -> click.Option:
+    """A flag that can also be set as `CTRLPY_<FLAG>` in the environment."""
+    stem = flag.partition("/")[0].removeprefix("--").replace("-", "_")
+    names = [flag, key or stem]
+    return click.Option(names, help=help, envvar=f"CTRLPY_{stem.upper()}", **settings)
+
+
+def comma_list(_context: object, _param: object, values: Sequence[str]) -> list[str]:
+    return [part.strip() for value in values for part in value.split(",") if part.strip()]
+
+
+def _namespaces(context: object, param: object, values: Sequence[str]) -> list[str]:
+    names = comma_list(context, param, values)
+    if values and not names:
+        raise click.BadParameter("it is empty; to watch all namespaces, leave it out")
+    return names
+
+
+def _address(_context: object, _param: object, address: str | None) -> str | None:
+    try:
+        if address not in (None, "", "0"):
+            parse_address(address or "")
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    return address
+
+
+def common_options() -> list[click.Option]:
+    existing = click.Path(exists=True, path_type=Path)
+    address: dict[str, Any] = {"metavar": "HOST:PORT", "callback": _address}
+    return [
+        option("--sandbox", "Run against a throwaway local control plane.", is_flag=True),
+        option(
+            "--kubeconfig",
+            "Default: $KUBECONFIG, then the Pod's service account, then ~/.kube/config.",
+            type=click.Path(dir_okay=False, path_type=Path),
+        ),
+        option("--context", "The kubeconfig context to use.", metavar="NAME"),
+        option(
+            "--namespace",
+            "Watch only these namespaces. Repeat it, or separate by commas.",
+            metavar="NAMES",
+            multiple=True,
+            callback=_namespaces,
+        ),
+        option("--install-crds", "Install or update this operator's own CRDs.", is_flag=True),
+        option("--apply", "Apply a file or folder of manifests.", type=existing, multiple=True),
+        option(
+            "--once",
+            "Exit when all has settled, print each object's state, and fail if a pass fails.",
+            is_flag=True,
+        ),
+        option(
+            "--concurrency",
+            "Passes at once, for each controller that does not set its own.",
+            type=click.IntRange(min=1),
+            metavar="N",
+            default=8,
+            show_default=True,
+        ),
+        option(
+            "--leader-elect/--no-leader-elect",
+            "Work only while holding a Lease. Default: on in a cluster.",
+            default=None,
+        ),
+        option(
+            "--leader-election-id",
+            "The Lease's name. Default: <first controller>-leader-election.",
+            metavar="NAME",
+        ),
+        option(
+            "--leader-election-namespace",
+            "The Lease's namespace. Default: the Pod's or the context's.",
+            metavar="NAME",
+        ),
+        option(
+            "--metrics-bind-address",
+            "Serve /metrics here; 0 for nowhere. Default: :8080 in a cluster.",
+            **address,
+        ),
+        option(
+            "--health-probe-bind-address",
+            "Serve /healthz and /readyz here; 0 for nowhere. Default: :8081 in a cluster.",
+            **address,
+        ),
+        option(
+            "--log-level",
+            "The least level that is logged.",
+            type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+            default="info",
+            show_default=True,
+        ),
+        option(
+            "--log-format",
+            "Default: json in a cluster, else text.",
+            type=click.Choice(["text", "json"]),
+        ),
+    ]
+
+
+def plugin_options(plugin: Plugin[Any]) -> Iterator[click.Option]:
+    """Their values stay text, and None if not given: pydantic converts, checks and defaults."""
+    for name, flag, field in _fields(plugin):
+        default = field.get_default(call_default_factory=True)
+        if plugin._options is not None:
+            default = getattr(plugin._options, name)
+        shown = ",".join(map(str, default)) if isinstance(default, list | tuple) else default
+        help = " ".join((field.description or "").split())
+        if not field.is_required() and shown not in (None, ""):
+            help += f" Default: {str(shown).lower() if isinstance(shown, bool) else shown}."
+        types, key = (field.annotation, *get_args(field.annotation)), _key(flag)
+        if get_origin(field.annotation) in (list, tuple, set, frozenset, Sequence):
+            yield option(flag, help, key=key, metavar="LIST", multiple=True, callback=comma_list)
+        elif bool in types:
+            yield option(f"{flag}/--no-{flag[2:]}", help, key=key, default=None)
+        else:
+            metavar = "PATH" if Path in types else "N" if int in types or float in types else "TEXT"
+            yield option(flag, help, key=key, metavar=metavar)
+
+
+def configure(plugin: Plugin[Any], values: Mapping[str, Any]) -> None:
+    """Lay the flags that were given over the plugin's options."""
+    flags = {name: flag for name, flag, _ in _fields(plugin)}
+    given = {n: values[_key(f)] for n, f in flags.items() if values[_key(f)] not in (None, [])}
+    preset = plugin._options.model_dump(exclude_unset=True) if plugin._options is not None else {}
+    try:
+        plugin._options = plugin._options_type().model_validate(preset | given)
+    except ValidationError as error:
+        faults = [
+            f"{flags[str(fault['loc'][0])] if fault['loc'] else plugin.name}: {fault['msg']}"
+            for fault in error.errors()
+        ]
+        raise click.UsageError("; ".join(faults).replace("Value error, ", "")) from None
+
+
+def _fields(plugin: Plugin[Any]) -> Iterator[tuple[str, str, FieldInfo]]:
+    for name, field in plugin._options_type().model_fields.items():
+        chosen = next((mark.name for mark in field.metadata if isinstance(mark, Flag)), None)
+        yield name, chosen or f"--{plugin.name}-{name.replace('_', '-')}", field
+
+
+def _key(flag: str) -> str:
+    return "plugin_" + flag[2:].replace("-", "_").replace(".", "_").lower()

@@ -1,0 +1,82 @@
+"""The RBAC objects that grant an operator what it declares, and no more."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ctrlpy.controller.builder import Relation, Trigger
+from ctrlpy.controller.permissions import Permission
+from ctrlpy.manager import Manager
+from ctrlpy.model import Unstructured
+
+_RBAC = "rbac.authorization.k8s.io"
+_READ = ("get", "list", "watch")
+_VERBS = {
+    Relation.RECONCILED: (*_READ, "patch"),
+    Relation.OWNED: (*_READ, "create", "update", "patch", "delete"),
+    Relation.WATCHED: _READ,
+}
+
+
+def rbac_for(manager: Manager, *, name: str, namespace: str) -> list[Unstructured]:
+    """A ServiceAccount `namespace/name`, with its roles and their bindings."""
+    by_namespace: dict[str, list[Permission]] = defaultdict(list)
+    for permission in _permissions(manager):
+        by_namespace[permission.namespace or ""].append(permission)
+    account = {"kind": "ServiceAccount", "name": name, "namespace": namespace}
+    objects: list[dict[str, Any]] = [
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": _metadata(name, namespace)}
+    ]
+    for scope, permissions in sorted(by_namespace.items()):
+        role = "Role" if scope else "ClusterRole"
+        head = {"apiVersion": f"{_RBAC}/v1", "metadata": _metadata(name, scope)}
+        reference = {"apiGroup": _RBAC, "kind": role, "name": name}
+        objects += [
+            {**head, "kind": role, "rules": _rules(permissions)},
+            {**head, "kind": f"{role}Binding", "roleRef": reference, "subjects": [account]},
+        ]
+    return [Unstructured.from_dict(obj) for obj in objects]
+
+
+def _permissions(manager: Manager) -> Iterator[Permission]:
+    yield Permission(group="", resource="events", verbs=("create", "patch"))
+    if manager._leader_elect:
+        yield Permission(
+            group="coordination.k8s.io",
+            resource="leases",
+            verbs=("get", "create", "update"),
+            namespace=manager._lease_namespace,
+        )
+    yield from manager._permissions
+    for controller in manager._controllers:
+        yield from controller.declaration.permissions
+        for trigger in controller.declaration.triggers:
+            yield from _implied_by(trigger)
+
+
+def _implied_by(trigger: Trigger) -> Iterator[Permission]:
+    namespace = trigger.scope.namespace
+    for kind in trigger.kinds.values():
+        yield Permission.of(kind, _VERBS[trigger.relation], namespace=namespace)
+        if trigger.relation is Relation.RECONCILED:
+            yield Permission.of(kind, ["patch"], subresource="status", namespace=namespace)
+            # Some clusters demand this of whoever sets blockOwnerDeletion on a child.
+            yield Permission.of(kind, ["update"], subresource="finalizers", namespace=namespace)
+
+
+def _rules(permissions: Iterable[Permission]) -> list[dict[str, list[str]]]:
+    verbs: dict[tuple[str, tuple[str, ...], str], set[str]] = defaultdict(set)
+    for each in permissions:
+        verbs[each.group, each.names, each.resource].update(each.verbs)
+    resources: dict[tuple[str, tuple[str, ...], tuple[str, ...]], list[str]] = defaultdict(list)
+    for (group, names, resource), granted in sorted(verbs.items()):
+        resources[group, names, tuple(sorted(granted))].append(resource)
+    return [
+        {"apiGroups": [group], "resources": listed, "verbs": list(granted)}
+        | ({"resourceNames": list(names)} if names else {})
+        for (group, names, granted), listed in resources.items()
+    ]
+
+
+def _metadata(name: str, namespace: str) -> dict[str, str]:
+    return {"name": name, "namespace": namespace} if namespace else {"name": name}

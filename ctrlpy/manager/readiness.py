@@ -1,0 +1,39 @@
+"""The built-in readiness checks. A kind that is not installed fails none of them."""
+
+from collections.abc import Sequence
+
+from ctrlpy.cache.cache import Cache
+from ctrlpy.controller.controller import Controller
+from ctrlpy.controller.outcomes import describe
+from ctrlpy.manager.election import Elector
+
+
+class NotReady(RuntimeError):
+    """Something keeps the operator from working."""
+
+
+def watch_errors(cache: Cache) -> list[str]:
+    return [describe(watch.error) for watch in cache.watches if watch.error]
+
+
+async def check_watches(cache: Cache) -> None:
+    unsynced = [w for w in cache.watches if not (w.synced or w.absent or w.error)]
+    _fail_on(watch_errors(cache) + [f"{watch.scope} is not synced yet" for watch in unsynced])
+
+
+async def check_controllers(controllers: Sequence[Controller]) -> None:
+    faults = []
+    for controller in controllers:
+        denials = (each.message for each in controller.outcomes.failing.values() if each.denied)
+        messages = [next(denials, None), *controller.feed.source_errors.values()]
+        faults += [f"{controller.name}: {message}" for message in messages if message]
+    _fail_on(faults)
+
+
+async def check_election(elector: Elector) -> None:
+    _fail_on([elector.error] if elector.error else [])
+
+
+def _fail_on(faults: Sequence[str]) -> None:
+    if faults:
+        raise NotReady("; ".join(faults))

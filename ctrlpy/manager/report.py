@@ -1,0 +1,48 @@
+"""What a manager's controllers have made of their objects."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from ctrlpy.controller.controller import Controller
+from ctrlpy.controller.outcomes import describe
+from ctrlpy.model import Request
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObjectState:
+    controller: str
+    kind: str
+    key: Request | None
+    """None for a controller that is waiting for a kind."""
+    summary: str
+    failing: bool = False
+    """The last pass failed, and `summary` says why."""
+
+
+def report(controllers: Iterable[Controller]) -> list[ObjectState]:
+    return [state for controller in controllers for state in _states(controller)]
+
+
+def _states(controller: Controller) -> Iterator[ObjectState]:
+    name, trigger = controller.name, controller.declaration.reconciled
+    kind = trigger.scope.versions[0].kind
+    if absent := controller.absent_kinds:
+        summary = f"Waiting for {', '.join(absent)} to be installed"
+        yield ObjectState(controller=name, kind=kind, key=None, summary=summary)
+        return
+    failing = controller.outcomes.failing
+    summaries = {key: f"Failed: {failure.message}" for key, failure in failing.items()}
+    for entry in controller.entries():
+        if entry.key in failing:
+            continue
+        try:
+            obj = entry.decode(trigger.kinds[entry.gvk])
+            if not trigger.where or trigger.where(obj):
+                summary = controller.reconciler.summary(obj)
+                summaries[entry.key] = f"Being deleted; {summary}" if obj.deleting else summary
+        except Exception as error:
+            summaries[entry.key] = f"No summary: {describe(error)}"
+    for key in sorted(summaries, key=lambda key: key[::-1]):
+        yield ObjectState(
+            controller=name, kind=kind, key=key, summary=summaries[key], failing=key in failing
+        )

@@ -1,0 +1,60 @@
+"""Credentials that carry only the rights that an operator declares."""
+
+import functools
+import json
+import secrets
+from pathlib import Path
+
+from ctrlpy import manifests
+from ctrlpy.api.authentication_v1 import TokenRequest, TokenRequestSpec
+from ctrlpy.client import Client
+from ctrlpy.codegen.rbac import rbac_for
+from ctrlpy.manager import Manager
+from ctrlpy.model import Unstructured
+from ctrlpy.testing.waiting import eventually
+
+_NAMESPACE = Unstructured.of("v1", "Namespace")
+
+
+class ServiceAccountIdentity:
+    """A kubeconfig that can be loaded at once, and whose token file `grant` fills in later."""
+
+    def __init__(self, like: Path, directory: Path) -> None:
+        self._name = f"operator-{secrets.token_hex(4)}"
+        self._token_file = directory / f"{self._name}.token"
+        self._token_file.write_text("none-yet")
+        document = manifests.parse_yaml(like.read_text(), source=str(like))
+        for entry in document["users"]:
+            entry["user"] = {"tokenFile": str(self._token_file)}
+        self.kubeconfig = directory / f"{self._name}.kubeconfig"
+        self.kubeconfig.write_text(json.dumps(document))
+
+    async def grant(self, admin: Client, manager: Manager) -> None:
+        account, *grants = rbac_for(manager, name=self._name, namespace="default")
+        for obj in (account, *grants):
+            if obj.namespace and not await admin.find(_NAMESPACE, obj.namespace):
+                await admin.apply(_NAMESPACE.from_dict({"metadata": {"name": obj.namespace}}))
+            await admin.create(obj)
+        for role in (obj for obj in grants if "rules" in obj):
+            await eventually(functools.partial(_in_force, admin, account, role))
+        request = TokenRequest(spec=TokenRequestSpec(expiration_seconds=86400))
+        issued = await admin.subresource(account, "token").create(request)
+        self._token_file.write_text(issued.status.token)
+
+
+async def _in_force(admin: Client, account: Unstructured, role: Unstructured) -> bool:
+    rule = role["rules"][0]
+    resource, _, subresource = rule["resources"][0].partition("/")
+    attributes = {
+        "namespace": role.namespace,
+        "group": rule["apiGroups"][0],
+        "resource": resource,
+        "subresource": subresource,
+        "name": next(iter(rule.get("resourceNames", ())), ""),
+        "verb": rule["verbs"][0],
+    }
+    user = f"system:serviceaccount:{account.namespace}:{account.name}"
+    review = Unstructured.of("authorization.k8s.io/v1", "SubjectAccessReview").from_dict(
+        {"spec": {"user": user, "resourceAttributes": attributes}}
+    )
+    return bool((await admin.create(review))["status"]["allowed"])
