@@ -1,0 +1,116 @@
+"""The reconcilers of ClusterSet and Set. A Set is a ClusterSet confined to its namespace."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from datetime import timedelta
+from typing import ClassVar
+
+from controllers.clusterset.clusters import CAPI_VERSIONS, SVELTOS_VERSIONS, AnyCluster, ClusterId
+from controllers.clusterset.fleet import Fleet
+from controllers.clusterset.selection import select
+from controllers.clusterset.sets import AnySet, ClusterSet, ClusterSetV1alpha1, Set, SetV1alpha1
+from ctrlpy import (
+    Builder,
+    LabelSelector,
+    Reconciler,
+    Request,
+    Selector,
+    SelectorError,
+    TerminalError,
+)
+from ctrlpy.api.core_v1 import ObjectReference
+
+_ANY_LABELS = "any labels"
+_MOST_NAMES_SHOWN = 3
+
+
+class _SetsReconciler(Reconciler[AnySet]):
+    versions: ClassVar[Sequence[type[AnySet]]]
+    concurrency = 10
+    resync = timedelta(minutes=10)
+    # The status is the only memory of the picks, so one made from a stale status must not land.
+    on_conflict = "rerun"
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+
+    def setup(self, builder: Builder) -> None:
+        builder.reconciles(self.versions)
+        builder.index(self.versions[0], _interests)
+        for versions in (SVELTOS_VERSIONS, CAPI_VERSIONS):
+            optional = versions is CAPI_VERSIONS
+            builder.watches(versions, self._sets_for, when=self._fleet.changed, optional=optional)
+            builder.index(versions[0], self._fleet.traits)
+
+    async def reconcile(self, set_: AnySet) -> None:
+        try:
+            selector = Selector.parse(set_.spec.cluster_selector)
+        except SelectorError as error:
+            self.events.warning(set_, "InvalidSelector", f"spec.clusterSelector: {error}")
+            raise TerminalError(f"spec.clusterSelector: {error}") from None
+
+        named = _ids(set_, set_.spec.cluster_refs)
+        matches = await self._fleet.match(self.client, selector, named, set_.namespace)
+        picks = select(
+            [cluster for cluster in matches.clusters if cluster not in matches.down],
+            _ids(set_, set_.status.selected_cluster_refs),
+            set_.spec.max_replicas or 0,
+        )
+        set_.status.matching_cluster_refs = matches.references(matches.clusters)
+        set_.status.selected_cluster_refs = matches.references(picks)
+
+    def summary(self, set_: AnySet) -> str:
+        picks = [str(pick.key) for pick in _ids(set_, set_.status.selected_cluster_refs)]
+        text = f"Picked {len(picks)} of {len(set_.status.matching_cluster_refs or ())}"
+        shown = picks[:_MOST_NAMES_SHOWN] + ["…"] * (len(picks) > _MOST_NAMES_SHOWN)
+        return f"{text}: {', '.join(shown)}" if picks else text
+
+    async def _sets_for(self, cluster: AnyCluster) -> list[Request]:
+        kind = await self.client.served(*self.versions)
+        if kind is None:
+            return []
+        # The filter leaves ClusterSets alone, since they have no namespace.
+        namespace, labels = cluster.namespace, cluster.metadata.labels
+        naming = (_interests, ClusterId(cluster.kind, cluster.key))
+        keys = await self.client.keys(kind, namespace=namespace, index=naming)
+        for interest in (_ANY_LABELS, *labels.items()):
+            sets = await self.client.list(
+                kind, namespace=namespace, index=(_interests, interest), skip_undecodable=True
+            )
+            keys += [each.key for each in sets if _valid_selector(each).matches(labels)]
+        return keys
+
+
+class ClusterSetReconciler(_SetsReconciler):
+    name = "clusterset"
+    versions = (ClusterSet, ClusterSetV1alpha1)
+
+
+class SetReconciler(_SetsReconciler):
+    name = "set"
+    versions = (Set, SetV1alpha1)
+
+
+def _ids(set_: AnySet, references: Iterable[ObjectReference] | None) -> list[ClusterId]:
+    found = (ClusterId.of(reference, namespace=set_.namespace) for reference in references or ())
+    return [cluster for cluster in found if cluster]
+
+
+def _valid_selector(set_: AnySet) -> Selector:
+    try:
+        return Selector.parse(set_.spec.cluster_selector)
+    except SelectorError:
+        return Selector()
+
+
+def _interests(set_: AnySet) -> Iterator[Hashable]:
+    """The clusters that a set names or lists, and one label that all its other matches have."""
+    status, selector = set_.status, set_.spec.cluster_selector
+    for listed in (
+        set_.spec.cluster_refs,
+        status.matching_cluster_refs,
+        status.selected_cluster_refs,
+    ):
+        yield from _ids(set_, listed)
+    if _valid_selector(set_):
+        required = selector.match_labels if isinstance(selector, LabelSelector) else {}
+        yield next(iter(required.items()), _ANY_LABELS)

@@ -1,0 +1,13 @@
+"""Which of the matching clusters a set picks."""
+
+from collections.abc import Hashable, Sequence
+from typing import TypeVar
+
+T = TypeVar("T", bound=Hashable)
+
+
+def select(candidates: Sequence[T], previous: Sequence[T], limit: int) -> list[T]:
+    """Earlier picks stay for as long as they are candidates. Free places go in candidate order."""
+    eligible = set(candidates)
+    kept = [pick for pick in previous if pick in eligible]
+    return list(dict.fromkeys([*kept, *candidates]))[: max(limit, 0)]
