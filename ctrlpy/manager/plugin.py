@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Options(BaseModel):
-    """A plugin's settings. Each field is a flag, `--<plugin>-<field>`, and its docstring the help."""
+    """A plugin's settings. Each field, with its docstring, becomes `--<plugin>-<field>`."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True
