@@ -10,6 +10,7 @@ from ctrlpy.cache.watch import WatchScope
 from ctrlpy.client.reading import gvk_of
 from ctrlpy.controller.permissions import Permission
 from ctrlpy.model import GroupVersionKind, Labels, MetadataOnly, Request, Resource, Selector
+from ctrlpy.ownership import ByReference, Ownership
 
 K = TypeVar("K", bound=Resource)
 
@@ -34,6 +35,7 @@ class Trigger:
     where: Callable[[Any], bool] | None = None
     when: Callable[[Any, Any], bool] | None = None
     to_requests: MapFunction[Any] | None = None
+    ownership: Ownership | None = None
 
 
 class Builder:
@@ -77,6 +79,7 @@ class Builder:
         self,
         kind: Kinds[K],
         *,
+        ownership: Ownership = ByReference(),  # noqa: B008 - frozen
         where: Callable[[K], bool] | None = None,
         when: Callable[[K, K], bool] | None = None,
         namespace: str | None = None,
@@ -84,8 +87,13 @@ class Builder:
         fields: str = "",
         optional: bool = False,
     ) -> None:
-        """When an object of this kind changes, reconcile the object that controls it."""
-        options = {"where": where, "when": when, "optional": optional}
+        """When an object of this kind changes, reconcile the object that controls it.
+
+        With `ByAnnotations` as `ownership`, also the one that its annotations name.
+        """
+        if not isinstance(ownership, Ownership):
+            raise TypeError(f"ownership is ByReference() or ByAnnotations(...), not {ownership!r}")
+        options = {"where": where, "when": when, "optional": optional, "ownership": ownership}
         self._others.append(_trigger(Relation.OWNED, kind, namespace, labels, fields, **options))
 
     def watches(

@@ -15,7 +15,8 @@ from ctrlpy.controller.builder import Relation, Source, Trigger
 from ctrlpy.controller.declaration import Declaration
 from ctrlpy.controller.echoes import Echoes
 from ctrlpy.controller.outcomes import describe
-from ctrlpy.model import Request
+from ctrlpy.model import MetadataOnly, Request
+from ctrlpy.ownership import ByAnnotations
 from ctrlpy.rest import ApiError, Backoff
 from ctrlpy.telemetry.context import Pass
 from ctrlpy.telemetry.logs import Logger
@@ -78,9 +79,9 @@ class Feed:
 
     def _route(self, trigger: Trigger) -> Callable[[Change], None] | None:
         if trigger.relation is Relation.RECONCILED:
-            forward = self._to_itself
+            forward: Callable[[Change], None] = self._to_itself
         elif trigger.relation is Relation.OWNED:
-            forward = self._to_controllers
+            forward = functools.partial(self._to_controllers, trigger)
         elif trigger.to_requests:
             self._mappers.append(routing.Mapper(trigger, self._deliver, self._log))
             return functools.partial(self._filter, trigger, self._mappers[-1].submit)
@@ -95,7 +96,7 @@ class Feed:
     def _to_itself(self, change: Change) -> None:
         self._deliver(routing.subject(change).key, change)
 
-    def _to_controllers(self, change: Change) -> None:
+    def _to_controllers(self, trigger: Trigger, change: Change) -> None:
         keys = {
             Request(owner.name, entry.key.namespace)
             for entry in filter(None, (change.old, change.new))
@@ -103,8 +104,20 @@ class Feed:
             if owner.controller
             and (owner.api_version.rpartition("/")[0], owner.kind) in self._owner_kinds
         }
+        if isinstance(trigger.ownership, ByAnnotations):
+            keys.update(self._annotated_owners(trigger, trigger.ownership, change))
         for key in keys:
             self._deliver(key, change)
+
+    def _annotated_owners(
+        self, trigger: Trigger, ownership: ByAnnotations, change: Change
+    ) -> Iterator[Request]:
+        for entry in filter(None, (change.old, change.new)):
+            # Entries keep no annotations. Metadata alone decodes even if the model does not fit.
+            obj = entry.try_decode(MetadataOnly.of(trigger.kinds[entry.gvk]))
+            for _, kind in self._owner_kinds:
+                if obj and (key := ownership._owner_of(obj, kind)):
+                    yield key
 
     def _deliver(self, key: Request, change: Change) -> None:
         key = self._normal(key)
