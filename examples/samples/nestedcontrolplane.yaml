@@ -1,0 +1,41 @@
+# A tenant's control plane, run as Pods. In a real installation Cluster API makes the Cluster the
+# owner of the control plane that it names; in a sandbox, a stand-in does.
+apiVersion: v1
+kind: Namespace
+metadata: {name: tenants}
+---
+apiVersion: cluster.x-k8s.io/v1beta2
+kind: Cluster
+metadata: {name: acme, namespace: tenants}
+spec:
+  controlPlaneEndpoint: {host: acme-apiserver.tenants.svc, port: 6443}
+  controlPlaneRef:
+    apiGroup: controlplane.cluster.x-k8s.io
+    kind: NestedControlPlane
+    name: acme
+---
+apiVersion: controlplane.cluster.x-k8s.io/v1alpha4
+kind: NestedControlPlane
+metadata: {name: acme, namespace: tenants}
+spec:
+  etcd: {name: acme-store}
+  apiserver: {name: acme-api}
+  controllerManager: {name: acme-controllers}
+---
+apiVersion: controlplane.cluster.x-k8s.io/v1alpha4
+kind: NestedEtcd
+metadata: {name: acme-store, namespace: tenants}
+spec: {replicas: 3}
+---
+apiVersion: controlplane.cluster.x-k8s.io/v1alpha4
+kind: NestedAPIServer
+metadata: {name: acme-api, namespace: tenants}
+spec:
+  replicas: 2
+  resources:
+    requests: {cpu: 250m, memory: 512Mi}
+---
+apiVersion: controlplane.cluster.x-k8s.io/v1alpha4
+kind: NestedControllerManager
+metadata: {name: acme-controllers, namespace: tenants}
+spec: {replicas: 1}
