@@ -46,7 +46,9 @@ from ctrlpy.model import (
     parse_quantity,
 )
 from ctrlpy.owners import OwnershipError
+from ctrlpy.ownership import ByAnnotations, ByReference, Ownership
 from ctrlpy.patch import PatchHelper
+from ctrlpy.refmanager import ClaimError, RefManager
 from ctrlpy.rest import (
     AlreadyExists,
     ApiError,
@@ -73,6 +75,9 @@ __all__ = [
     "ApiError",
     "BadRequest",
     "Builder",
+    "ByAnnotations",
+    "ByReference",
+    "ClaimError",
     "Client",
     "Column",
     "Condition",
@@ -109,6 +114,7 @@ __all__ = [
     "ObjectState",
     "Options",
     "OwnerReference",
+    "Ownership",
     "OwnershipError",
     "PatchHelper",
     "Plugin",
@@ -116,6 +122,7 @@ __all__ = [
     "QueueClosed",
     "ReadOnlyClient",
     "Reconciler",
+    "RefManager",
     "Request",
     "Resource",
     "Result",

@@ -40,10 +40,10 @@ class Query:
 
 
 async def list_pages(
-    connection: Connection, query: Query, *, page_size: int = PAGE_SIZE
+    connection: Connection, query: Query, *, page_size: int | None = None
 ) -> AsyncIterator[tuple[list[Entry], str]]:
     """The pages of the server's latest state, each with that state's resource version."""
-    params = query.params | {"limit": str(page_size)}
+    params = query.params | {"limit": str(page_size or PAGE_SIZE)}
     gvk = query.resource.gvk
     while True:
         response = await connection.request(

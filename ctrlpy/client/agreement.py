@@ -7,7 +7,7 @@ same configuration, and our entry still lists every field of it, nothing has dri
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -85,11 +85,17 @@ def _owned(wanted: Any, live: Any, ours: Fields, others: Sequence[Fields]) -> bo
             return False
         if isinstance(wanted, list):
             return bool(live)
-        return all(key in (live or ()) for key, value in wanted.items() if value)
+        # In a value that is owned whole, the server may leave out the zero fields.
+        present = wanted.keys() & live if isinstance(live, dict) else set()
+        return bool(present) and all(key in present for key, value in wanted.items() if value)
     if isinstance(wanted, dict):
         return _owned_fields(wanted, live if isinstance(live, dict) else {}, ours, others)
     items = live if isinstance(live, list) else []
-    return all(_owned_item(item, items, ours, others) for item in wanted)
+    # The item that spells out all its keys goes first, or one that leaves some to the server's
+    # defaults could be taken for it.
+    unclaimed = dict(_items(ours))
+    exact_first = sorted(wanted, key=lambda item: not _spells_out(item, unclaimed.values()))
+    return all(_claim_item(item, unclaimed, items, ours, others) for item in exact_first)
 
 
 def _owned_fields(
@@ -98,15 +104,20 @@ def _owned_fields(
     return all(_holds(key, value, live, ours, others) for key, value in wanted.items())
 
 
-def _owned_item(wanted: Any, live: Sequence[Any], ours: Fields, others: Sequence[Fields]) -> bool:
-    for step, identity in _items(ours):
+def _spells_out(item: Any, identities: Iterable[Any]) -> bool:
+    return any(_contains(item, identity) for identity in identities)
+
+
+def _claim_item(
+    wanted: Any, unclaimed: dict[str, Any], live: list[Any], ours: Fields, others: Sequence[Fields]
+) -> bool:
+    for step, identity in unclaimed.items():
         if not _identifies(identity, wanted):
             continue
-        if step.startswith("v:"):
-            return True
         stored = next((item for item in live if _contains(item, identity)), None)
         theirs = [fields[step] for fields in others if step in fields]
-        if _owned(wanted, stored, ours[step], theirs):
+        if step.startswith("v:") or _owned(wanted, stored, ours[step], theirs):
+            del unclaimed[step]
             return True
     return False
 

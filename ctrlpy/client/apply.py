@@ -11,7 +11,8 @@ from ctrlpy.client.agreement import agrees, digest, digest_annotation
 from ctrlpy.client.cluster import Target
 from ctrlpy.client.reader import Reader
 from ctrlpy.client.writer import APPLY_PATCH, Write, Writer
-from ctrlpy.model import Request, Resource, Unstructured
+from ctrlpy.model import MetadataOnly, Request, Resource, Unstructured
+from ctrlpy.ownership import ByAnnotations, Ownership
 from ctrlpy.rest import AlreadyExists, ApiResource, Conflict
 
 _ATTEMPTS = 5
@@ -23,7 +24,9 @@ _NO_SUCH_VERSION = "1"
 """No stored object has this version, and creation ignores it: such an apply can only create."""
 
 
-def placed(obj: Resource, resource: ApiResource, owner: Resource | None) -> dict[str, Any]:
+def placed(
+    obj: Resource, resource: ApiResource, owner: Resource | None, ownership: Ownership | None = None
+) -> dict[str, Any]:
     """The wire form of `obj`, in its owner's namespace by default and controlled by it."""
     body = obj.to_dict()
     metadata = body.setdefault("metadata", {})
@@ -31,7 +34,9 @@ def placed(obj: Resource, resource: ApiResource, owner: Resource | None) -> dict
         metadata.pop("namespace", None)
     elif owner and not obj.namespace:
         metadata["namespace"] = owner.namespace
-    if owner:
+    if owner and isinstance(ownership, ByAnnotations):
+        metadata["annotations"] = obj.metadata.annotations | ownership._marks(owner)
+    elif owner:
         head = Unstructured.from_dict(
             {key: body[key] for key in ("apiVersion", "kind", "metadata")}
         )
@@ -46,6 +51,7 @@ async def apply(
     obj: Resource,
     *,
     owner: Resource | None,
+    ownership: Ownership,
     adopt: bool,
     subresource: str | None,
     dry_run: bool,
@@ -54,7 +60,7 @@ async def apply(
     if not obj.name:
         raise ValueError(f"apply {gvk.kind}: it needs a name; for generateName use create")
     resource = await writer.cluster.discovery.resolve(gvk)
-    wanted = placed(obj, resource, owner)
+    wanted = placed(obj, resource, owner, ownership)
     key = Request(obj.name, wanted["metadata"].get("namespace") or "")
     target = Target.of(resource, key, subresource)
     digested = _prepare(wanted, target, writer.field_manager)
@@ -64,7 +70,7 @@ async def apply(
     while True:
         if existing:
             if owner:
-                _check_control(existing, owner, adopt=adopt)
+                _check_control(existing, owner, ownership, adopt=adopt)
             if agrees(
                 wanted,
                 msgspec.json.decode(existing.raw),
@@ -128,9 +134,19 @@ def _precondition(existing: Entry | None) -> dict[str, str]:
     return {"resourceVersion": existing.resource_version, "uid": existing.uid}
 
 
-def _check_control(existing: Entry, owner: Resource, *, adopt: bool) -> None:
+def _check_control(existing: Entry, owner: Resource, ownership: Ownership, *, adopt: bool) -> None:
     controller = next((ref for ref in existing.owners if ref.controller), None)
     refusal = f"cannot apply {existing.gvk.kind} {existing.key} for {owner}"
+    if controller is None and isinstance(ownership, ByAnnotations):
+        gvk = existing.gvk
+        head = existing.decode(MetadataOnly.of(Unstructured.of(gvk.api_version, gvk.kind)))
+        if ownership.is_owned_by(head, owner):
+            return
+        if not ownership.is_orphan(head, owner):
+            raise owners.OwnershipError(
+                f"{refusal}: its annotations {ownership.owner_key} and {ownership.kind_key} "
+                "name another owner"
+            )
     if controller is None and not adopt:
         raise owners.OwnershipError(
             f"{refusal}: it exists and has no controller; delete it, or apply with adopt=True"

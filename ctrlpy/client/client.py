@@ -15,6 +15,7 @@ from ctrlpy.client.reading import ReadOnlyClient, gvk_of
 from ctrlpy.client.subresource import Subresource
 from ctrlpy.client.writer import MERGE_PATCH, Write, Writer
 from ctrlpy.model import Labels, MetadataOnly, Request, Resource, Selector, Unstructured
+from ctrlpy.ownership import ByReference, Ownership
 from ctrlpy.rest import Config, Conflict, Connection, NotFound, Timers, to_wire
 from ctrlpy.telemetry.context import write_guard
 
@@ -128,6 +129,7 @@ class Client(ReadOnlyClient):
         obj: T,
         *,
         owner: Resource | None = None,
+        ownership: Ownership = ByReference(),  # noqa: B008 - frozen
         adopt: bool = False,
         subresource: Literal["status"] | None = None,
         dry_run: bool = False,
@@ -138,7 +140,7 @@ class Client(ReadOnlyClient):
 
         With `owner`, the object is controlled by it, and by default in its namespace. An existing
         object that it does not control raises `OwnershipError`; `adopt` takes over one that has
-        no controller.
+        no controller. `ownership` says how control is recorded.
         """
         obj = _native(obj)
         entry = await applying.apply(
@@ -146,6 +148,7 @@ class Client(ReadOnlyClient):
             self._writer,
             obj,
             owner=owner,
+            ownership=ownership,
             adopt=adopt,
             subresource=subresource,
             dry_run=dry_run,

@@ -1,5 +1,6 @@
 """A watch that lasts as long as one call, for clusters that are only known at run time."""
 
+import inspect
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -24,6 +25,9 @@ async def follow(
     labels: Selector,
     fields: str,
 ) -> None:
+    if inspect.iscoroutinefunction(on_change):
+        raise TypeError("on_change must be a plain function: enqueue a key, and await in its pass")
+
     def handle(change: Change) -> None:
         for entry in filter(None, (change.old, change.new)):
             try:
@@ -43,10 +47,15 @@ async def follow(
     try:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(watch.run)
-            await cluster.cache.state.until(lambda: watch.error)
+            await cluster.cache.state.until(lambda: watch.error or watch.absent)
+            if not watch.error:
+                server = cluster.connection.config.server
+                log.warning("waiting for a kind", kind=str(scope), server=server)
+                await cluster.cache.state.until(lambda: watch.error)
             error = watch.error
             tasks.cancel_scope.cancel()
     finally:
         cluster.cache.remove(watch)
+        watch.close()
     assert error is not None
     raise error

@@ -70,7 +70,7 @@ class Reader:
             return None
         return read_entry(gvk, response.body)
 
-    async def list(
+    async def select(
         self, gvk: GroupVersionKind, wanted: Filter, *, metadata_only: bool
     ) -> Iterable[Entry]:
         if wanted.index:
@@ -138,7 +138,14 @@ class Reader:
         self, gvk: GroupVersionKind, wanted: Filter, metadata_only: bool
     ) -> Iterable[Entry]:
         resource = await self._cluster.discovery.resolve(gvk)
-        query = Query(resource, wanted.namespace, wanted.labels, wanted.fields, metadata_only)
+        scoped = resource.namespaced and not wanted.namespace and self._cluster.cache.namespaces
+        entries: list[Entry] = []
+        for namespace in scoped or (wanted.namespace,):
+            query = Query(resource, namespace, wanted.labels, wanted.fields, metadata_only)
+            entries += await self._fetch(query, wanted)
+        return entries
+
+    async def _fetch(self, query: Query, wanted: Filter) -> Iterable[Entry]:
         attempts_left = _LIST_ATTEMPTS
         while True:
             pages = list_pages(self._cluster.connection, query)

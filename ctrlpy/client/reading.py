@@ -58,6 +58,7 @@ class ReadOnlyClient:
     ) -> builtins.list[T]:
         """The objects that pass every filter given, sorted by namespace and name.
 
+        With no `namespace`, it covers the manager's namespaces, which by default are all.
         One that does not fit `kind` raises `DecodeError`: if skipped, it would look deleted.
         """
         wanted = _filter(namespace, labels, fields, owner, index)
@@ -90,7 +91,7 @@ class ReadOnlyClient:
     async def _entries(
         self, kind: type[Resource], wanted: Filter, metadata_only: bool
     ) -> builtins.list[Entry]:
-        entries = await self._reader.list(gvk_of(kind), wanted, metadata_only=metadata_only)
+        entries = await self._reader.select(gvk_of(kind), wanted, metadata_only=metadata_only)
         return sorted(entries, key=lambda entry: entry.key[::-1])
 
 

@@ -163,7 +163,7 @@ class Controller:
             entry = await Reader(self._cluster).find_live(gvk, key, metadata_only=metadata_only)
         if entry:
             return await passes.run_for_object(self.reconciler, trigger, entry, running), True
-        if type(self.reconciler).missing is Reconciler.missing:
+        if getattr(self.reconciler.missing, "__func__", None) is Reconciler.missing:
             return None, False
         # An object that has left the selector is not gone.
         narrowed = watch.scope.labels or watch.scope.fields or not informer.ordered

@@ -1,0 +1,182 @@
+from typing import Any
+
+import pytest
+
+from ctrlpy import OwnershipError, Resource, Unstructured, owners
+from ctrlpy.api.apps_v1 import Deployment
+from ctrlpy.api.core_v1 import ConfigMap, Namespace, Secret
+from tests.caching import cached_client
+from tests.widgets import Gadget, GadgetStatus, install, named, requests_since, writes_since
+
+
+def deployment(namespace, **container):
+    container = {
+        "name": "app",
+        "image": "app:1",
+        "args": ["--a"],
+        "env": [{"name": "A", "value": "1"}, {"name": "EMPTY", "value": ""}],
+        "ports": [{"containerPort": 53}, {"containerPort": 53, "protocol": "UDP"}],
+        "resources": {"limits": {"cpu": "1000m", "memory": "1024Mi"}, "requests": {}},
+        "volumeMounts": [{"name": "scratch", "mountPath": "/s", "readOnly": False}],
+        "envFrom": [],
+        **container,
+    }
+    pod = {
+        "containers": [container],
+        "initContainers": [],
+        "volumes": [{"name": "scratch", "emptyDir": {}}],
+        "nodeSelector": {"zone": "a"},
+        "hostNetwork": False,
+    }
+    template = {"metadata": {"labels": {"app": "a"}, "creationTimestamp": None}, "spec": pod}
+    return Deployment.from_dict(
+        {
+            "metadata": {
+                "name": "d",
+                "namespace": namespace,
+                "labels": {},
+                "finalizers": ["a.io/b"],
+            },
+            "spec": {"selector": {"matchLabels": {"app": "a"}}, "template": template},
+            "status": {"replicas": 7},
+        }
+    )
+
+
+async def test_a_defaulted_and_normalised_object_costs_one_get_once_applied(
+    sandbox, client, namespace
+):
+    stored = await client.apply(deployment(namespace))
+    assert stored.spec.template.spec.containers[0].resources.limits["cpu"] == "1"
+    others = client.with_field_manager("someone-else")
+    await others.patch(stored, {"spec": {"replicas": 5}, "metadata": {"labels": {"theirs": "1"}}})
+    await others.patch(stored, {"status": {"replicas": 1}}, subresource="status")
+    mark = len(sandbox.requests())
+    assert (await client.apply(deployment(namespace))).spec.replicas == 5
+    assert [r.verb for r in requests_since(sandbox, mark, namespace)] == ["get"]
+
+
+APP = "/spec/template/spec/containers/0"
+
+
+@pytest.mark.parametrize(
+    "drift",
+    [
+        {"op": "replace", "path": f"{APP}/image", "value": "app:2"},
+        {"op": "add", "path": f"{APP}/args/-", "value": "--b"},
+        {"op": "remove", "path": f"{APP}/args"},
+        {"op": "remove", "path": f"{APP}/env/0"},
+        {"op": "remove", "path": f"{APP}/env/0/value"},
+        {"op": "remove", "path": f"{APP}/ports/0"},
+        {"op": "replace", "path": f"{APP}/resources/limits/cpu", "value": "2"},
+        {"op": "remove", "path": f"{APP}/resources/limits"},
+        {"op": "add", "path": f"{APP}/envFrom", "value": [{"secretRef": {"name": "s"}}]},
+        {"op": "add", "path": f"{APP}/volumeMounts/0/readOnly", "value": True},
+        {"op": "add", "path": "/spec/template/spec/nodeSelector/more", "value": "b"},
+        {"op": "remove", "path": "/metadata/finalizers"},
+    ],
+    ids=lambda drift: f"{drift['op']} {drift['path'].removeprefix(APP)}",
+)
+async def test_drift_is_repaired_with_one_write(drift, sandbox, client, namespace):
+    stored = await client.apply(deployment(namespace))
+    await client.with_field_manager("someone-else").patch(stored, [drift], strategy="json")
+    mark = len(sandbox.requests())
+    await client.apply(deployment(namespace))
+    repaired = await client.apply(deployment(namespace))
+    assert (repaired.spec, repaired.metadata.finalizers) == (stored.spec, ["a.io/b"])
+    assert writes_since(sandbox, mark, namespace) == [("patch", "deployments")]
+
+
+async def test_a_field_that_is_no_longer_wanted_is_removed(client, namespace):
+    await client.apply(deployment(namespace, workingDir="/w"))
+    applied = await client.apply(deployment(namespace))
+    assert applied.spec.template.spec.containers[0].working_dir is None
+
+
+class Loose(Resource, group="apply.example.com", version="v1"):
+    spec: dict[str, Any] = {}
+
+
+@pytest.mark.parametrize("drift", [{"a": {"b": 2}}, {"a": {"b": None}}, {"a": 1}, {"l": []}, None])
+async def test_drift_is_seen_in_fields_without_a_schema(drift, sandbox, client, namespace):
+    await install(client, Loose)
+    wanted = named(Loose, "l", namespace, spec={"a": {"b": 0}, "l": [{"x": 1}], "e": {}})
+    stored = await client.apply(wanted)
+    await client.with_field_manager("someone-else").patch(stored, {"spec": drift})
+    mark = len(sandbox.requests())
+    await client.apply(wanted)
+    assert (await client.apply(wanted)).spec == wanted.spec
+    assert len(writes_since(sandbox, mark, namespace)) == 1
+
+
+async def test_a_secret_is_compared_directly_and_carries_no_digest(sandbox, client, namespace):
+    def secret(**text):
+        return named(Secret, "s", namespace, string_data=text, data={"raw": b"\xff"})
+
+    stored = await client.apply(secret(a="1", b="2", empty=""))
+    assert stored.metadata.annotations == {}
+    mark = len(sandbox.requests())
+    await client.apply(secret(a="1", b="2", empty=""))
+    assert writes_since(sandbox, mark, namespace) == []
+    await client.with_field_manager("someone-else").patch(stored, {"stringData": {"a": "drift"}})
+    assert (await client.apply(secret(a="1", b="2"))).data == {"a": b"1", "b": b"2", "raw": b"\xff"}
+    assert (await client.apply(secret(a="1"))).data == {"a": b"1", "raw": b"\xff"}
+    assert (await client.apply(secret(a="3"))).data == {"a": b"3", "raw": b"\xff"}
+
+
+async def test_status_can_be_applied(sandbox, client, namespace):
+    await install(client, Gadget)
+    await client.create(named(Gadget, "g", namespace))
+    mark = len(sandbox.requests())
+    for status in ({"note": "a", "observedGeneration": 1}, {"note": "a"}, {"note": "a"}):
+        gadget = named(Gadget, "g", namespace, status=GadgetStatus.from_dict(status))
+        assert (await client.apply(gadget, subresource="status")).status.to_dict() == status
+    assert writes_since(sandbox, mark, namespace) == [("patch", "gadgets/status")] * 2
+
+
+async def test_two_field_managers_share_an_object_in_peace(sandbox, client, namespace):
+    appliers = {name: client.with_field_manager(name) for name in ("one", "two/with:odd name")}
+    for _ in range(2):
+        for name, applier in appliers.items():
+            stored = await applier.apply(named(ConfigMap, "c", namespace, data={name[:3]: "v"}))
+    assert stored.data == {"one": "v", "two": "v"}
+    assert len(writes_since(sandbox, 0, namespace)) == 2
+
+
+async def test_only_what_the_owner_controls_is_touched(client, namespace):
+    owner, rival = [await client.create(named(ConfigMap, name, namespace)) for name in "ab"]
+    await client.create(named(Secret, "orphan", namespace))
+    await client.apply(named(Secret, "taken"), owner=rival)
+    with pytest.raises(OwnershipError, match="adopt=True"):
+        await client.apply(named(Secret, "orphan"), owner=owner)
+    with pytest.raises(OwnershipError, match="controlled by ConfigMap b"):
+        await client.apply(named(Secret, "taken"), owner=owner, adopt=True)
+    for elsewhere in (named(Secret, "s", "default"), named(Namespace, "n")):
+        with pytest.raises(OwnershipError):
+            await client.apply(elsewhere, owner=owner)
+    adopted = await client.apply(named(Secret, "orphan"), owner=owner, adopt=True)
+    assert owners.is_controlled_by(adopted, owner)
+
+
+async def test_a_stale_cache_steals_nothing_and_loses_nothing(client, namespace, operate, proxy):
+    owner = await client.create(named(ConfigMap, "owner", namespace))
+    cached = await cached_client(operate, proxy, Secret)
+    ours = await cached.apply(named(Secret, "ours"), owner=owner)
+    proxy.hold_events()
+    theirs = await client.create(named(Secret, "theirs", namespace))
+    with pytest.raises(OwnershipError):
+        await cached.apply(named(Secret, "theirs", data={"k": b"v"}), owner=owner)
+    assert await client.get(Secret, "theirs", namespace) == theirs
+    await client.delete(ours)
+    again = await cached.apply(named(Secret, "ours", data={"k": b"v"}), owner=owner)
+    assert again.metadata.uid != ours.metadata.uid
+
+
+async def test_an_unstructured_object_of_a_cluster_scoped_kind_needs_no_namespace(
+    client, namespace
+):
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "rules": None}
+    wanted = Unstructured.from_dict(role | {"metadata": {"name": namespace, "namespace": "x"}})
+    first = await client.apply(wanted)
+    assert first.namespace == ""
+    assert await client.apply(wanted) == first

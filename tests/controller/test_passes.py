@@ -1,0 +1,275 @@
+import asyncio
+import time
+from datetime import timedelta
+from typing import TypeVar
+
+import pytest
+
+from ctrlpy import (
+    Config,
+    Manager,
+    PatchHelper,
+    Reconciler,
+    Request,
+    Result,
+    TerminalError,
+    conditions,
+    finalizers,
+    predicates,
+)
+from ctrlpy.api.core_v1 import ConfigMap, Event
+from ctrlpy.testing import eventually
+from tests.controller.scripted import Scripted, from_outside
+from tests.widgets import Gadget, GadgetSpec, absent, named, writes_since
+
+pytestmark = pytest.mark.usefixtures("gadgets")
+
+
+async def test_a_finalizer_is_stored_before_the_work_and_removed_when_it_is_undone(
+    client, namespace, operate
+):
+    log, results = [], [None, Result(requeue_after=timedelta(0)), RuntimeError("not yet")]
+
+    async def act(self, gadget):
+        log.append((await client.get(Gadget, *gadget.key)).metadata.finalizers)
+
+    async def finalize(gadget):
+        log.append("finalize")
+        gadget.status.note = f"{len(results)} to go"
+        if isinstance(result := results.pop(), Exception):
+            raise result
+        return result
+
+    async def missing(request):
+        log.append(request)
+
+    await operate(Scripted(act, finalizer="a.io/f", finalize=finalize, missing=missing))
+    gadget = await client.create(named(Gadget, "g", namespace))
+    await eventually(lambda: log)
+    await client.delete(gadget)
+    await eventually(lambda: gadget.key in log)
+    assert log[:5] == [["a.io/f"], "finalize", "finalize", "finalize", gadget.key]
+    assert await absent(client, Gadget, *gadget.key)
+
+
+async def test_finalize_is_not_called_for_an_object_that_only_others_hold(
+    client, namespace, operate
+):
+    async def finalize(gadget):
+        raise AssertionError
+
+    await client.delete(await client.create(named(Gadget, "g", namespace, finalizers=["b.io/f"])))
+    operator = await operate(Scripted(finalizer="a.io/f", finalize=finalize))
+    await operator.settle()
+    assert [state.failing for state in operator.manager.report()] == [False]
+
+
+async def test_an_object_that_is_not_accepted_gets_no_write(sandbox, client, namespace, operate):
+    async def accepts(gadget):
+        gadget.status.note = "edited"
+        return False
+
+    await client.create(named(Gadget, "g", namespace))
+    mark = len(sandbox.requests())
+    reconciler = Scripted(finalizer="a.io/f", accepts=accepts)
+    await (await operate(reconciler)).settle()
+    assert (reconciler.passes, writes_since(sandbox, mark, namespace)) == ({}, [])
+
+
+async def test_a_failing_pass_that_writes_the_time_backs_off_yet_an_edit_runs_at_once(
+    client, namespace, operate
+):
+    async def act(self, gadget):
+        conditions.mark_false(gadget, "Ready", reason="Broken", message=str(time.time()))
+        raise RuntimeError("always")
+
+    reconciler = Scripted(act)
+    operator = await operate(reconciler)
+    queue = operator.manager._controllers[0].queue
+    gadget = await client.create(named(Gadget, "g", namespace))
+    await eventually(lambda: reconciler.passes["g"] >= 3)
+    # Stands for the many failures that it takes to reach a backoff of minutes.
+    queue._failures[gadget.key] += 20
+    await eventually(lambda: (queue.due_in(gadget.key) or 0) > 100)
+    await operator.settle()
+    assert reconciler.passes["g"] == queue.failures(gadget.key) - 20
+    assert conditions.is_false(await client.get(Gadget, *gadget.key), "Ready")
+    await client.patch(gadget, {"spec": {"size": 1}})
+    await eventually(lambda: reconciler.seen[-1].spec.size == 1)
+
+
+async def test_a_terminal_error_is_saved_and_waits_for_a_change(client, namespace, operate):
+    async def act(self, gadget):
+        gadget.status.note = f"size {gadget.spec.size}"
+        if not gadget.spec.size:
+            raise TerminalError("size must be set")
+
+    reconciler = Scripted(act)
+    operator = await operate(reconciler)
+    gadget = await client.create(named(Gadget, "g", namespace))
+    await operator.settle()
+    assert [state.summary for state in operator.manager.report()] == ["Failed: size must be set"]
+    assert (await client.get(Gadget, *gadget.key)).status.note == "size 0"
+    await client.patch(gadget, {"spec": {"size": 1}})
+    await operator.settle()
+    assert (reconciler.passes["g"], operator.manager.report()[0].failing) == (2, False)
+
+
+async def test_a_pass_that_hangs_or_awaits_a_cancelled_task_is_retried(client, namespace, operate):
+    async def act(self, gadget):
+        future = asyncio.Future()
+        if self.passes["g"] == 1:
+            gadget.status.note = "before the timeout"
+            await future
+        if self.passes["g"] == 2:
+            future.cancel()
+            await future
+
+    reconciler = Scripted(act, timeout=0.2, concurrency=1)
+    await operate(reconciler)
+    await client.create(named(Gadget, "g", namespace))
+    await eventually(lambda: reconciler.passes["g"] == 3)
+    assert reconciler.seen[-1].status.note == "before the timeout"
+
+
+async def test_a_save_in_mid_pass_is_neither_repeated_nor_in_conflict_with_the_last(
+    sandbox, client, namespace, operate
+):
+    async def act(self, gadget):
+        conditions.mark_unknown(gadget, "Ready", reason="Working")
+        await PatchHelper(self.client, gadget).patch()
+        conditions.mark_true(gadget, "Ready", reason="Done")
+
+    await client.create(named(Gadget, "g", namespace))
+    mark = len(sandbox.requests())
+    await (await operate(Scripted(act))).settle()
+    assert conditions.is_true(await client.get(Gadget, "g", namespace), "Ready")
+    assert writes_since(sandbox, mark, namespace) == [("patch", "gadgets/status")] * 2
+
+
+@pytest.mark.parametrize(("on_conflict", "note"), [("merge", "pass 1"), ("rerun", "pass 2")])
+async def test_an_edit_during_a_pass_survives_it(on_conflict, note, client, namespace, operate):
+    async def act(self, gadget):
+        if self.passes["g"] == 1:
+            await from_outside(rival(gadget))
+        gadget.status.note = gadget.status.note or f"pass {self.passes['g']}"
+        finalizers.add(gadget, "a.io/ours")
+
+    async def rival(gadget):
+        await client.patch(gadget, {"metadata": {"finalizers": ["a.io/theirs"]}})
+
+    def setup(builder):
+        builder.reconciles(Gadget, when=predicates.generation_changed)
+
+    await client.create(named(Gadget, "g", namespace))
+    await operate(Scripted(act, setup, on_conflict=on_conflict))
+
+    async def saved():
+        stored = await client.get(Gadget, "g", namespace)
+        assert stored.metadata.finalizers == ["a.io/theirs", "a.io/ours"]
+        assert stored.status.note == note
+
+    await eventually(saved)
+
+
+async def test_an_object_that_does_not_fit_harms_no_other_and_recovers(client, namespace, operate):
+    class StrictSpec(GadgetSpec):
+        data: dict[str, int] = {}
+
+    class Strict(Gadget):
+        spec: StrictSpec = StrictSpec()
+
+    gone = []
+
+    async def missing(request):
+        gone.append(request)
+
+    bad = await client.create(named(Gadget, "bad", namespace, spec=GadgetSpec(data={"n": "x"})))
+    await client.create(named(Gadget, "good", namespace))
+    reconciler = Scripted(setup=lambda builder: builder.reconciles(Strict), missing=missing)
+    await operate(reconciler)
+    (event,) = await eventually(lambda: client.list(Event, namespace=namespace))
+    assert (event.type, event.involved_object.name) == ("Warning", "bad")
+    assert "spec.data.n" in event.message
+    await eventually(lambda: reconciler.passes == {"good": 1})
+    await client.patch(bad, {"spec": {"data": {"n": "1"}}})
+    await eventually(lambda: reconciler.passes["bad"])
+    assert gone == []
+
+
+async def test_leaving_a_selector_is_not_a_deletion(client, namespace, operate):
+    gone = []
+
+    async def missing(request):
+        gone.append(request.name)
+
+    reconciler = Scripted(setup=lambda b: b.reconciles(Gadget, labels="x"), missing=missing)
+    operator = await operate(reconciler)
+    left, deleted = [
+        await client.create(named(Gadget, n, namespace, labels={"x": ""})) for n in "ab"
+    ]
+    await operator.settle()
+    await client.patch(left, {"metadata": {"labels": None}})
+    await client.delete(deleted)
+    await operator.settle()
+    assert (gone, reconciler.passes) == (["b"], {"a": 1, "b": 1})
+
+
+async def test_resync_and_outside_events_start_passes(client, namespace, operate):
+    async def source(enqueue):
+        await eventually(lambda: fed.passes["g"])
+        enqueue(Request("g", namespace))
+
+    await client.create(named(Gadget, "g", namespace))
+    fed, timed = Scripted(setup=lambda b: b.source(source), name="fed"), Scripted(resync=0.05)
+    await operate(fed, timed)
+    await eventually(lambda: fed.passes["g"] == 2 and timed.passes["g"] > 3)
+
+
+async def test_hot_objects_do_not_starve_the_first_list(client, namespace, operate):
+    async def act(self, gadget):
+        return Result(requeue_after=0) if gadget.name in ("g0", "g1", "g2") else None
+
+    for start in range(0, 503, 50):
+        names = range(start, min(start + 50, 503))
+        await asyncio.gather(*(client.create(named(Gadget, f"g{n}", namespace)) for n in names))
+    reconciler = Scripted(act, concurrency=2)
+    await operate(reconciler)
+    await eventually(lambda: len(reconciler.passes) == 503, timeout=60)
+    assert reconciler.passes["g0"] > 1
+
+
+T = TypeVar("T")
+
+
+class Generic(Reconciler[T]):
+    async def reconcile(self, obj):
+        pass
+
+
+class DNSRecordReconciler(Generic[ConfigMap]):
+    pass
+
+
+class Blocking(Reconciler[ConfigMap]):
+    def reconcile(self, obj):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        (lambda: [Blocking()], "reconcile must be declared with `async def`"),
+        (lambda: [Generic()], "names no kind"),
+        (lambda: [Scripted], r"write Scripted\(\)"),
+        (lambda: [Scripted(), Scripted()], "two reconcilers are named 'scripted'"),
+        (lambda: [Scripted(finalizer="mine")], "needs a domain"),
+        (lambda: [Scripted(setup=lambda b: b.index(ConfigMap, list))], "without watching it"),
+        (lambda: [Scripted(setup=lambda b: b.owns([ConfigMap, Event]))], "expected one kind"),
+    ],
+)
+async def test_a_mistake_in_the_set_up_is_named(parts, message, sandbox):
+    config = Config.load(kubeconfig=sandbox.kubeconfig)
+    assert Manager(DNSRecordReconciler(), config=config)._controllers[0].name == "dns-record"
+    with pytest.raises(TypeError, match=message):
+        Manager(*parts(), config=config)
