@@ -60,6 +60,8 @@ class ExtensionReconciler(Reconciler[E]):
     migration_drops_all_finalizers: ClassVar[bool] = True
     follows_spec_on_request: ClassVar[bool] = True
     """Whether `--ignore-operation-annotation` applies."""
+    reconcile_requests: ClassVar[tuple[str, ...]] = ("reconcile",)
+    """The annotation's values that ask for a plain reconcile."""
     repeat_after: ClassVar[timedelta | None] = None
     """Reconcile unasked once the last success is this old."""
 
@@ -68,7 +70,6 @@ class ExtensionReconciler(Reconciler[E]):
 
     def __init__(self, options: ProviderLocalOptions) -> None:
         self.options = options
-        self.resync = self.repeat_after
 
     async def on_reconcile(self, obj: E, cluster: Cluster, /) -> None:
         raise NotImplementedError
@@ -104,11 +105,29 @@ class ExtensionReconciler(Reconciler[E]):
         shoot = other.namespace or other.name
         return await self.client.keys(self.kind, index=(self._cluster_names, shoot))
 
+    def is_in_force(self, obj: E, /) -> bool:
+        """Whether what the object stands for may exist, and is meant to stay."""
+        leaving = obj.deleting or operation_of(obj) == "Migrate" or is_migrated(obj)
+        return finalizers.has(obj, self.own_finalizer) and not leaving
+
     async def reconcile(self, obj: E, /) -> Result | None:
+        if result := await self._operate(obj):
+            return result
+        left = self._until_repeat(obj)
+        return Result(requeue_after=left) if left is not None and left > 0 else None
+
+    async def finalize(self, obj: E, /) -> Result | None:
+        return await self._operate(obj)
+
+    def summary(self, obj: E, /) -> str:
+        last = obj.status.last_operation
+        return last.description if last else "Not started"
+
+    async def _operate(self, obj: E) -> Result | None:
         cluster = await self._cluster(obj) if self._is_due(obj) else None
         if cluster is None or cluster.failed:
             return None
-        asked_anew = requested(obj) == "reconcile"
+        asked_anew = requested(obj) in self.reconcile_requests
         if asked_anew:
             del obj.metadata.annotations[ANNOTATION]
         if (operation := self._operation(obj)) is None:
@@ -129,13 +148,6 @@ class ExtensionReconciler(Reconciler[E]):
         self._finish(obj, operation)
         return None
 
-    async def finalize(self, obj: E, /) -> Result | None:
-        return await self.reconcile(obj)
-
-    def summary(self, obj: E, /) -> str:
-        last = obj.status.last_operation
-        return last.description if last else "Not started"
-
     def _cluster_names(self, obj: E) -> list[str]:
         return [self.cluster_name(obj)]
 
@@ -152,10 +164,14 @@ class ExtensionReconciler(Reconciler[E]):
         on_spec_change = self.follows_spec_on_request and self.options.ignore_operation_annotation
         if is_due(obj, on_spec_change=on_spec_change):
             return True
+        left = self._until_repeat(obj)
+        return left is not None and left <= 0
+
+    def _until_repeat(self, obj: E) -> float | None:
         last = obj.status.last_operation
         if not (last and self.repeat_after) or requested(obj) == "wait-for-state":
-            return False
-        return _now() - last.last_update_time >= self.repeat_after
+            return None
+        return (last.last_update_time + self.repeat_after - _now()).total_seconds()
 
     def _operation(self, obj: E) -> Operation | None:
         operation, held = operation_of(obj), finalizers.has(obj, self.own_finalizer)
@@ -212,14 +228,11 @@ def _report_error(obj: ExtensionObject, operation: Operation, problem: str) -> N
 
 
 def _report_wait(obj: ExtensionObject, operation: Operation, waiting: Waiting) -> None:
-    last, overdue = obj.status.last_operation, f"still waiting for {waiting}"
-    description = f"Waiting for {waiting}"
-    if last and last.description.endswith(overdue):
-        expired = True
-    else:
-        same = last is not None and last.description == description
-        expired = bool(same and last and _now() - last.last_update_time >= waiting.patience)
-    if expired:
+    last = obj.status.last_operation
+    assert last is not None
+    description, overdue = f"Waiting for {waiting}", f"still waiting for {waiting}"
+    expired = last.description == description and _now() - last.last_update_time >= waiting.patience
+    if expired or last.description.endswith(overdue):
         _report_error(obj, operation, overdue)
     else:
         _report(obj, operation, "Processing", description)

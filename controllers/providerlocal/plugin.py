@@ -1,10 +1,31 @@
 """The plugin: which controllers and webhooks run, and on which kinds."""
 
-from controllers.providerlocal import kinds
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from controllers.providerlocal import heartbeat, kinds, worker
+from controllers.providerlocal.addons import SeedAddOnReconciler, ShootAddOnReconciler
+from controllers.providerlocal.backup.bucket import BackupBucketReconciler
+from controllers.providerlocal.backup.entry import BackupEntryReconciler
+from controllers.providerlocal.backup.folder import BackupFolder
 from controllers.providerlocal.cluster import Cluster
+from controllers.providerlocal.dns.ingress import IngressReconciler
+from controllers.providerlocal.dns.record import DNSRecordReconciler
+from controllers.providerlocal.loadbalancers import ServiceReconciler
 from controllers.providerlocal.managedresources import ManagedResource
+from controllers.providerlocal.networkpolicies import (
+    InfrastructureReconciler,
+    NetworkPolicyReconciler,
+)
 from controllers.providerlocal.options import ProviderLocalOptions
-from ctrlpy import Plugin
+from controllers.providerlocal.osconfig import OperatingSystemConfigReconciler
+from controllers.providerlocal.resourcemanager import ResourceManagerStandIn
+from ctrlpy import Manager, Plugin, Reconciler
+from ctrlpy.api.coordination_v1 import Lease
+
+_BACKUP_FOLDER = Path("dev/local-backupbuckets")
 
 
 class ProviderLocalPlugin(Plugin[ProviderLocalOptions]):
@@ -19,4 +40,45 @@ class ProviderLocalPlugin(Plugin[ProviderLocalOptions]):
         kinds.Extension,
         kinds.Infrastructure,
         kinds.OperatingSystemConfig,
+        worker.Worker,
+        *worker.MACHINE_KINDS,
     )
+    aliases = {
+        "--server": ["--master"],
+        "--leader-elect": ["--leader-election"],
+        "--leader-elect-resource-lock": ["--leader-election-resource-lock"],
+        "--leader-election-namespace": ["$LEADER_ELECTION_NAMESPACE"],
+        "--health-probe-bind-address": ["--health-bind-address"],
+    }
+
+    def setup(self, manager: Manager) -> None:
+        options = self.options
+        self._add_backups(manager)
+        manager.add(DNSRecordReconciler(options))
+        manager.add(IngressReconciler())
+        manager.add(InfrastructureReconciler(options))
+        manager.add(NetworkPolicyReconciler())
+        manager.add(ServiceReconciler(options))
+        manager.add(OperatingSystemConfigReconciler(options))
+        manager.add(SeedAddOnReconciler(options))
+        manager.add(ShootAddOnReconciler(options))
+        self._add_heartbeat(manager)
+
+    def stand_ins(self) -> Sequence[Reconciler[Any]]:
+        return [ResourceManagerStandIn()]
+
+    def _add_backups(self, manager: Manager) -> None:
+        default = None if manager.in_sandbox else _BACKUP_FOLDER
+        folder = BackupFolder(self.options.backup_dir or default)
+        manager.add_runnable(folder.keep, leader_only=False)
+        manager.add(BackupBucketReconciler(self.options, folder))
+        manager.add(BackupEntryReconciler(self.options, folder))
+
+    def _add_heartbeat(self, manager: Manager) -> None:
+        namespace = self.options.heartbeat_namespace or manager.config.namespace
+        seconds = self.options.heartbeat_seconds
+        beat = functools.partial(
+            heartbeat.beat, manager.client, namespace=namespace, seconds=seconds
+        )
+        manager.add_runnable(beat, name="heartbeat")
+        manager.needs(Lease, "apply", namespace=namespace, names=[heartbeat.LEASE_NAME])

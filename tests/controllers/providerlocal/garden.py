@@ -43,7 +43,7 @@ async def annotate(client, obj, operation):
 
 
 async def reaches(client, obj, operation, state="Succeeded"):
-    """Wait for that `lastOperation`, and on success for the annotation to go. Returns the object."""
+    """The object, once it has that `lastOperation` and, on success, no annotation."""
 
     async def check():
         found = await client.get(type(obj), obj.name, obj.namespace)

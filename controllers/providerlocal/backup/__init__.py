@@ -1,0 +1,1 @@
+"""Backup buckets and entries, as folders on the machine that runs the operator."""
