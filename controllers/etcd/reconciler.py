@@ -1,0 +1,212 @@
+"""The reconciler of Etcd."""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterable
+from typing import TypeVar
+
+from controllers.etcd import checks, children, secrets, status
+from controllers.etcd.layout import Layout, Slot, choose_workload, plan, standard_names
+from controllers.etcd.models import FINALIZER, Etcd
+from controllers.etcd.takeover import takeover, was_applied
+from ctrlpy import (
+    AlreadyExists,
+    Builder,
+    ByAnnotations,
+    ByReference,
+    Invalid,
+    Ownership,
+    OwnershipError,
+    PatchHelper,
+    Reconciler,
+    RefManager,
+    Request,
+    Resource,
+    Result,
+    Selector,
+    SelectorError,
+    TerminalError,
+)
+from ctrlpy.api.apps_v1 import StatefulSet
+from ctrlpy.api.core_v1 import ConfigMap, Pod, Service
+
+T = TypeVar("T", bound=Resource)
+
+OPERATION = "gardener.cloud/operation"
+_MEMBERS = "name=etcd,instance"
+# The vertical pod autoscaler does not serve a StatefulSet that has a controller.
+ANNOTATED = ByAnnotations(owner_key="gardener.cloud/owned-by", kind_key="gardener.cloud/owner-type")
+
+
+class EtcdReconciler(Reconciler[Etcd]):
+    finalizer = FINALIZER
+    owned_conditions = ("Ready", "AllMembersReady")
+
+    def __init__(self, *, only_on_request: bool) -> None:
+        self._only_on_request = only_on_request
+
+    def setup(self, builder: Builder) -> None:
+        for kind in (Service, ConfigMap, StatefulSet):
+            builder.owns(kind, ownership=_ownership(kind))
+            builder.watches(kind, self._interested_in)
+        builder.watches(Pod, _etcd_of, labels=_MEMBERS, where=_crash_looping)
+        builder.needs(Pod, "delete")
+        secrets.watch(builder, self.client)
+
+    async def reconcile(self, etcd: Etcd) -> None:
+        await self._take_request(etcd)
+        changed = etcd.status.observed_generation != etcd.metadata.generation
+        due = changed or etcd.status.last_error or not self._only_on_request
+        async with self._reporting(etcd):
+            if changed:
+                self._warn(etcd, checks.ignored(etcd))
+            if not due:
+                return
+            if faults := list(checks.faults(etcd)):
+                raise TerminalError("; ".join(faults))
+            await secrets.hold(self.client, etcd)
+            layout = await self._claim(etcd)
+            for slot, headless in ((layout.client, False), (layout.peer, True)):
+                wanted = children.service(etcd, slot.name, headless=headless)
+                await self._converge(etcd, slot, wanted)
+            etcd.status.service_name = layout.client.name
+            await self._converge(etcd, layout.config, children.config_map(etcd, layout))
+            workload = await self._converge_workload(etcd, layout)
+            if changed:
+                claims = {each.name: each for each in workload.spec.volume_claim_templates}
+                self._warn(etcd, checks.ignored_storage(etcd, claims[layout.claim]))
+            await self._unstick_rollout(workload)
+            await secrets.free_unused(self.client, etcd.namespace)
+
+    async def finalize(self, etcd: Etcd) -> Result | None:
+        async with self._reporting(etcd):
+            for workload in await self._workloads(etcd):
+                if not workload.deleting:
+                    await self.client.delete(workload, if_unchanged=True)
+            if await self._workloads(etcd):
+                return Result(requeue_after=30)
+            await secrets.free_unused(self.client, etcd.namespace, leaving=etcd)
+        return None
+
+    async def missing(self, request: Request) -> None:
+        """An Etcd whose finalizer was removed by hand must not hold its Secrets for ever."""
+        await secrets.free_unused(self.client, request.namespace)
+
+    def summary(self, etcd: Etcd) -> str:
+        if etcd.status.last_error:
+            return f"Failed: {etcd.status.last_error}"
+        return super().summary(etcd) + (" (no backups are taken)" if etcd.spec.backup else "")
+
+    async def _take_request(self, etcd: Etcd) -> None:
+        """The annotation goes first, so that a request made during the pass is not lost."""
+        if etcd.metadata.annotations.get(OPERATION) == "reconcile":
+            del etcd.metadata.annotations[OPERATION]
+            if self._only_on_request:
+                # This keeps the request pending, even if the operator dies in mid-pass.
+                etcd.status.observed_generation = None
+            await PatchHelper(self.client, etcd).patch()
+
+    @contextlib.asynccontextmanager
+    async def _reporting(self, etcd: Etcd) -> AsyncIterator[None]:
+        failure = None
+        try:
+            yield
+        except Exception as error:
+            failure = error
+        etcd.status.last_error = (str(failure) or repr(failure)) if failure else None
+        status.report(etcd, choose_workload(etcd, await self._workloads(etcd)))
+        if failure:
+            raise failure
+
+    def _warn(self, etcd: Etcd, notes: Iterable[str]) -> None:
+        if message := "; ".join(notes):
+            self.events.warning(etcd, "FieldsIgnored", message)
+
+    async def _workloads(self, etcd: Etcd) -> list[StatefulSet]:
+        workloads = await self.client.list(StatefulSet, namespace=etcd.namespace)
+        return [each for each in workloads if ANNOTATED.is_owned_by(each, etcd)]
+
+    async def _claim(self, etcd: Etcd) -> Layout:
+        """Everything is claimed first, so that nothing is created or deleted after an error."""
+        refs = RefManager(self.client, etcd, selector=etcd.spec.selector)
+        services, config_maps = await refs.claim(Service), await refs.claim(ConfigMap)
+        return plan(etcd, services, config_maps, await refs.claim(StatefulSet, ownership=ANNOTATED))
+
+    async def _converge_workload(self, etcd: Etcd, layout: Layout) -> StatefulSet:
+        slot, wanted = layout.workload, children.stateful_set(etcd, layout)
+        if slot.kept and children.needs_recreation(slot.kept, wanted):
+            # A StatefulSet that the server refuses must not cost us the one that runs.
+            with contextlib.suppress(AlreadyExists):
+                await self.client.create(wanted, dry_run=True)
+            slot = Slot(slot.name, None, [*slot.surplus, slot.kept])
+        for doomed in slot.surplus:
+            policy = doomed.spec.persistent_volume_claim_retention_policy
+            if policy and policy.when_deleted == "Delete":
+                raise TerminalError(
+                    f"{doomed} must be deleted, and would take its volume claims along; set its "
+                    "persistentVolumeClaimRetentionPolicy.whenDeleted to Retain"
+                )
+        return await self._converge(etcd, slot, wanted)
+
+    async def _converge(self, etcd: Etcd, slot: Slot[T], wanted: T) -> T:
+        for duplicate in slot.surplus:
+            if not duplicate.deleting:
+                await self.client.delete(duplicate, if_unchanged=True)
+        current = slot.kept or await self.client.find(type(wanted), slot.name, etcd.namespace)
+        if current and current.deleting:
+            raise OwnershipError(f"{current} is being deleted; it is created again once it is gone")
+        if current and not slot.kept:
+            raise OwnershipError(
+                f"{current} holds a name that {etcd} needs, but cannot be claimed for that use; "
+                "delete it or, if it has no other owner, make spec.selector match it"
+            )
+        ownership = _ownership(type(wanted))
+        if current is None or was_applied(current, self.name):
+            try:
+                return await self.client.apply(wanted, owner=etcd, ownership=ownership)
+            except Invalid:
+                if not (current and takeover(current, self.name)):
+                    raise
+        if current and (patch := takeover(current, self.name)):
+            await self.client.patch(current, patch, if_unchanged=True)
+        return await self.client.apply(wanted, owner=etcd, ownership=ownership)
+
+    async def _unstick_rollout(self, workload: StatefulSet) -> None:
+        """A rolling update waits for a broken pod, even when the new revision would mend it."""
+        latest = workload.status.update_revision
+        if not latest or workload.status.observed_generation != workload.metadata.generation:
+            return
+        for pod in await self.client.list(
+            Pod, namespace=workload.namespace, labels=_MEMBERS, owner=workload
+        ):
+            outdated = pod.metadata.labels.get("controller-revision-hash") != latest
+            if outdated and _crash_looping(pod) and not pod.deleting:
+                await self.client.delete(pod)
+
+    async def _interested_in(self, obj: Resource) -> list[Request]:
+        """The Etcds that may adopt `obj`, or wait for its name."""
+        etcds = await self.client.list(Etcd, namespace=obj.namespace, skip_undecodable=True)
+        return [etcd.key for etcd in etcds if _concerns(etcd, obj)]
+
+
+def _ownership(kind: type[Resource]) -> Ownership:
+    return ANNOTATED if kind is StatefulSet else ByReference()
+
+
+def _concerns(etcd: Etcd, obj: Resource) -> bool:
+    ownership = _ownership(type(obj))
+    if obj.name in (etcd.name, *standard_names(etcd)):
+        return not ownership.is_owned_by(obj, etcd)
+    try:
+        selector = Selector.parse(etcd.spec.selector)
+    except SelectorError:
+        return False
+    return ownership.is_orphan(obj, etcd) and selector.matches(obj.metadata.labels)
+
+
+def _etcd_of(pod: Pod) -> list[Request]:
+    return [Request(pod.metadata.labels["instance"], pod.namespace)]
+
+
+def _crash_looping(pod: Pod) -> bool:
+    states = (each.state.waiting for each in pod.status.container_statuses)
+    return any(waiting and waiting.reason == "CrashLoopBackOff" for waiting in states)

@@ -1,0 +1,51 @@
+"""Keeps the TLS Secrets from being deleted while an Etcd refers to them."""
+
+from controllers.etcd.models import FINALIZER, Etcd
+from ctrlpy import Builder, Client, MetadataOnly, NotFound, PatchHelper, Request, finalizers
+from ctrlpy.api.core_v1 import Secret
+
+# The operator never holds a key.
+_Secret = MetadataOnly.of(Secret)
+
+
+def watch(builder: Builder, client: Client) -> None:
+    async def users(secret: MetadataOnly) -> list[Request]:
+        return await client.keys(Etcd, namespace=secret.namespace, index=(_names, secret.name))
+
+    builder.watches(_Secret, users)
+    builder.index(_Secret, _held)
+    builder.index(Etcd, _names)
+    builder.needs(Secret, "patch")
+
+
+async def hold(client: Client, etcd: Etcd) -> None:
+    for name in sorted(_names(etcd)):
+        secret = await client.find(_Secret, name, etcd.namespace)
+        if secret is None or (secret.deleting and not finalizers.has(secret, FINALIZER)):
+            state = "is being deleted" if secret else "does not exist"
+            message = f"Secret {etcd.namespace}/{name} {state}; create it, or change spec.etcd.tls"
+            raise NotFound(message, code=404, reason="NotFound")
+        helper = PatchHelper(client, secret)
+        finalizers.add(secret, FINALIZER)
+        await helper.patch()
+
+
+async def free_unused(client: Client, namespace: str, *, leaving: Etcd | None = None) -> None:
+    """`leaving` is an Etcd that is being deleted, and whose StatefulSet is gone."""
+    for secret in await client.list(_Secret, namespace=namespace, index=(_held, True)):
+        users = await client.list(Etcd, namespace=namespace, index=(_names, secret.name))
+        # Two that are deleted together must not each leave it to the other.
+        if leaving and secret.name in _names(leaving):
+            users = [user for user in users if not user.deleting]
+        if not users:
+            helper = PatchHelper(client, secret)
+            finalizers.remove(secret, FINALIZER)
+            await helper.patch()
+
+
+def _names(etcd: Etcd) -> set[str]:
+    return set(etcd.secrets.values())
+
+
+def _held(secret: MetadataOnly) -> list[bool]:
+    return [True] if finalizers.has(secret, FINALIZER) else []
