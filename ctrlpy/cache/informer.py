@@ -39,6 +39,10 @@ _LONGEST_STRETCH = 0.02
 """Seconds of work after which other tasks get the event loop."""
 _MOST_DOUBTS = 50
 """Past this many, one list is cheaper than a request for each."""
+_MOST_FRUITLESS = 3
+"""After this many failures with no event between them, the watch cannot get past its position."""
+_SHORTEST_WATCH = 0.9
+"""Seconds. A watch that the server ends sooner is not renewed at once, or we would spin."""
 
 
 class Origin(enum.Enum):
@@ -57,8 +61,14 @@ class Change(NamedTuple):
 
 class Informer:
     def __init__(
-        self, connection: Connection, query: Query, handler: Callable[[Change], None], state: Signal
+        self,
+        connection: Connection,
+        query: Query,
+        handler: Callable[[Change], None],
+        state: Signal,
+        on_rewind: Callable[[], None],
     ) -> None:
+        """`on_rewind` is called on finding that the server has gone back to an earlier state."""
         self.query = query
         self.store = Store()
         self.synced = False
@@ -69,8 +79,10 @@ class Informer:
         self._connection = connection
         self._handler = handler
         self._state = state
+        self._on_rewind = on_rewind
         self._resume_from: str | None = None
         self._failures = 0
+        self._fruitless = 0
         self._listed_at = 0
         self._needed_at = 0
         self._watching = anyio.CancelScope()
@@ -127,16 +139,20 @@ class Informer:
                 with anyio.CancelScope() as self._watching:
                     if self.current:
                         await self._watch()
-                wait = 0.0
             except NotFound:
                 raise
             except Exception as error:
                 self._note_failure(error)
-                wait = (isinstance(error, ApiError) and error.retry_after) or 0.0
-            if time.monotonic() - started > 5 and not self.error:
-                backoff.reset()
-            if wait or self.current or self._failures:
-                await anyio.sleep(wait + backoff.next())
+                if time.monotonic() - started > 5 and not self.error:
+                    backoff.reset()
+                told = (isinstance(error, ApiError) and error.retry_after) or 0.0
+                await anyio.sleep(told + backoff.next())
+            else:
+                self._fruitless = 0
+                if time.monotonic() - started > _SHORTEST_WATCH:
+                    backoff.reset()
+                elif self.current:
+                    await anyio.sleep(backoff.next())
 
     def _note_failure(self, error: Exception) -> None:
         self._failures += 1
@@ -144,8 +160,11 @@ class Informer:
         metrics.WATCH_RESTARTS.labels(kind, type(error).__name__).inc()
         # A server that could not be reached may come back with another history.
         unreachable = isinstance(error, ConnectionFailed) and self._failures > 1
-        if unreachable or isinstance(error, Expired) or not isinstance(error, ApiError):
-            self._resume_from = None
+        # A list would only add to the load of a server that asks for less.
+        self._fruitless += isinstance(error, Unavailable) and error.code != 429
+        stuck = self._fruitless >= _MOST_FRUITLESS
+        if unreachable or stuck or isinstance(error, Expired) or not isinstance(error, ApiError):
+            self._resume_from, self._fruitless = None, 0
         if self._failures == 1 and isinstance(error, Expired | Unavailable):
             log.debug("watch interrupted", watch=str(self.query), error=str(error))
             return
@@ -162,6 +181,10 @@ class Informer:
                 listed[entry.key] = self.store.unchanged(entry)
         position = version_number(resource_version)
         self.ordered &= position >= 0
+        if self.current and 0 <= position < self.store.position:
+            # Other kinds are outdated too, and no pass may mix the two histories.
+            log.warning("the server's resource versions went back", watch=str(self.query))
+            self._on_rewind()
         origin = Origin.RELIST if self.synced else Origin.FIRST_LIST
         self._listed_at = 0
         pause_at = time.monotonic() + _LONGEST_STRETCH
@@ -224,7 +247,7 @@ class Informer:
             else:
                 self._announce(old, entry, Origin.WATCH)
         self.ordered &= self.store.position >= 0
-        self._resume_from = header.resource_version
+        self._resume_from, self._fruitless = header.resource_version, 0
 
     def _announce(self, old: Entry | None, new: Entry | None, origin: Origin) -> None:
         if old and new and old.uid != new.uid:

@@ -44,6 +44,7 @@ class Watch:
         scope: WatchScope,
         namespaces: Sequence[str],
         state: Signal,
+        on_rewind: Callable[[], None] = lambda: None,
     ) -> None:
         self.scope = scope
         self.resource: ApiResource | None = None
@@ -58,7 +59,9 @@ class Watch:
         self._discovery = discovery
         self._namespaces = [scope.namespace] if scope.namespace else namespaces
         self._state = state
+        self._on_rewind = on_rewind
         self._error: Exception | None = None
+        self._closed = False
 
     @property
     def synced(self) -> bool:
@@ -75,13 +78,18 @@ class Watch:
 
     async def wait_readable(self) -> None:
         """Return once the stores show every write of this process, or the kind is absent."""
-        while not self.absent:
+        while not (self.absent or self._closed):
             if not self.current:
-                await self._state.until(lambda: self.absent or self.current)
+                await self._state.until(lambda: self.absent or self._closed or self.current)
             elif doubting := [each for each in self.informers.values() if each.store.doubts]:
                 await doubting[0].clear_doubts()
             else:
                 return
+
+    def close(self) -> None:
+        """Once `run` has ended: let waiting readers go, with nothing here for them to read."""
+        self._closed, self.informers, self.resource = True, {}, None
+        self._state.notify()
 
     async def run(self) -> None:
         while True:
@@ -104,7 +112,9 @@ class Watch:
         namespaces: Sequence[str | None] = self._namespaces if resource.namespaced else ()
         for namespace in namespaces or (None,):
             query = Query(resource, namespace, scope.labels, scope.fields, scope.metadata_only)
-            informer = Informer(self._connection, query, self._dispatch, self._state)
+            informer = Informer(
+                self._connection, query, self._dispatch, self._state, self._on_rewind
+            )
             for indexer in self.indexers.values():
                 informer.store.index(indexer)
             self.informers[namespace] = informer

@@ -1,14 +1,18 @@
 """What follows a pass: the next one's time, the log line and the metrics."""
 
+import random
 import re
+import traceback
 from collections.abc import Iterator
 from typing import Any, NamedTuple
+
+from pydantic import ValidationError
 
 from ctrlpy.controller.passes import Outdated, PassTimeout
 from ctrlpy.controller.reconciler import Reconciler, Result, TerminalError, seconds
 from ctrlpy.model import DecodeError, Request
 from ctrlpy.owners import OwnershipError
-from ctrlpy.rest import ApiError, ConnectionFailed, Forbidden, Unauthorized
+from ctrlpy.rest import ApiError, Forbidden, Unauthorized, Unavailable
 from ctrlpy.telemetry import metrics
 from ctrlpy.workqueue import WorkQueue
 
@@ -18,12 +22,14 @@ _DENIED_RETRY = 20.0
 """The longest backoff for missing rights, whose repair no watch reports."""
 _SELF_EXPLANATORY = (ApiError, DecodeError, OwnershipError, PassTimeout, TerminalError)
 _RBAC_REFUSAL = re.compile(r"cannot \w+ resource|attempting to grant RBAC permissions")
+_STORAGE_FAILURE = re.compile(r"etcdserver: |rpc error: ")
 
 
 class Failure(NamedTuple):
     message: str
     denied: bool
     """The operator's own rights or credentials are at fault, not the object."""
+    outage: bool
 
 
 class Outcomes:
@@ -62,7 +68,11 @@ class Outcomes:
         causes = list(_leaves(error))
         denied = any(map(_is_denial, causes))
         message = "; ".join(map(describe, causes))
-        self.failing[key] = Failure(message, denied)
+        outage = any(_is_outage(each) for cause in causes for each in _chain(cause))
+        if not outage and key in self.failing and self.failing[key].outage:
+            # A server that is starting refuses some requests. That is not the object's nth failure.
+            self._queue.forget(key)
+        self.failing[key] = Failure(message, denied, outage)
         self._counts["error"].inc()
         self._errors.inc()
         self._timeouts.inc(isinstance(error, PassTimeout))
@@ -73,13 +83,14 @@ class Outcomes:
             return
         told = max((getattr(cause, "retry_after", None) or 0 for cause in causes), default=0)
         if told > 1:
-            self._queue.add(key, reason="retry", after=(delay := told))
+            delay = told * random.uniform(1, 1.2)
+            self._queue.add(key, reason="retry", after=delay)
         else:
-            limit = _OUTAGE_RETRY if any(map(_is_outage, causes)) else None
-            delay = self._queue.retry(key, max_delay=limit or (_DENIED_RETRY if denied else None))
+            limit = _OUTAGE_RETRY if outage else _DENIED_RETRY if denied else None
+            delay = self._queue.retry(key, max_delay=limit)
         unexpected = not all(isinstance(cause, _SELF_EXPLANATORY) for cause in causes)
-        trace = error if unexpected else None
-        log.error("pass failed", error=message, retry_in=round(delay, 2), exc_info=trace)
+        trace = trace_fields(error) if unexpected else {}
+        log.error("pass failed", error=message, retry_in=round(delay, 2), **trace)
 
 
 def describe(error: BaseException) -> str:
@@ -87,7 +98,35 @@ def describe(error: BaseException) -> str:
         return "; ".join(map(describe, error.exceptions))
     if isinstance(error, _SELF_EXPLANATORY):
         return str(error)
+    if isinstance(error, ValidationError):
+        # pydantic's own text quotes the input, which may have come from a Secret.
+        faults = (
+            f"{'.'.join(map(str, fault['loc'])) or 'the input'}: {fault['msg']}"
+            for fault in error.errors(include_input=False)
+        )
+        return f"ValidationError for {error.title}: {'; '.join(faults)}"
     return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def trace_fields(error: BaseException) -> dict[str, Any]:
+    """The log fields that show where `error` came from, without the input of a validation."""
+    chain = list(_chain(error))
+    if not any(isinstance(each, ValidationError) for each in chain):
+        return {"exc_info": error}
+    parts = ("".join(traceback.format_tb(each.__traceback__)) + describe(each) for each in chain)
+    return {"exception": "\nIt came from:\n".join(parts)}
+
+
+def _chain(error: BaseException) -> Iterator[BaseException]:
+    """`error` and all that a traceback would show with it."""
+    pending, seen = [error], set()
+    while pending:
+        if id(each := pending.pop()) not in seen:
+            seen.add(id(each))
+            yield each
+            earlier = each.__cause__ or (None if each.__suppress_context__ else each.__context__)
+            pending += [earlier] if earlier else []
+            pending += each.exceptions if isinstance(each, BaseExceptionGroup) else []
 
 
 def _leaves(error: BaseException) -> Iterator[BaseException]:
@@ -99,8 +138,10 @@ def _leaves(error: BaseException) -> Iterator[BaseException]:
 
 
 def _is_outage(error: BaseException) -> bool:
-    away = isinstance(error, ApiError) and error.code in (502, 503, 504)
-    return away or isinstance(error, ConnectionFailed)
+    if not isinstance(error, Unavailable) or error.code == 429:
+        return False
+    # The server also answers 500 for a broken webhook, or for a patch that it cannot parse.
+    return error.code != 500 or bool(_STORAGE_FAILURE.search(error.message))
 
 
 def _is_denial(error: BaseException) -> bool:
