@@ -1,0 +1,1 @@
+"""Measurements and long runs, which are not part of the test suite."""

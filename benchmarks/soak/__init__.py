@@ -1,0 +1,1 @@
+"""Replicas of one operator under random edits and faults: `python -m benchmarks.soak`."""

@@ -1,0 +1,62 @@
+"""Faults, in an order that the seed fixes."""
+
+import random
+from collections import Counter
+from collections.abc import Sequence
+
+import anyio
+
+from benchmarks.soak.deployment import Deployment
+from ctrlpy.sandbox import Sandbox
+
+_DECK = [
+    *("reset", "reset", "stall", "kill leader", "kill any", "restart server"),
+    *("lose answers", "expire watches", "lag events"),
+]
+"""Dealt whole and then shuffled again, so that a run of a minute or two meets every fault."""
+
+
+class Chaos:
+    def __init__(self, sandbox: Sandbox, deployments: Sequence[Deployment], *, seed: int) -> None:
+        self.faults: Counter[str] = Counter()
+        self._sandbox = sandbox
+        self._dice = random.Random(seed)
+        self._proxies = [replica.proxy for each in deployments for replica in each.replicas]
+        self._killable = [each.replicas for each in deployments if each.layout.killable]
+
+    async def run(self) -> None:
+        """Until cancelled, which leaves the API server running."""
+        while True:
+            for fault in self._dice.sample(_DECK, len(_DECK)):
+                await anyio.sleep(self._dice.uniform(4, 12))
+                self.faults[fault] += 1
+                await self._strike(fault, self._dice.random())
+
+    async def _strike(self, fault: str, roll: float) -> None:
+        if fault == "restart server":
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(self._sandbox.stop_api_server)
+                await anyio.sleep(roll * 8)
+                await anyio.to_thread.run_sync(self._sandbox.start_api_server)
+        elif fault.startswith("kill"):
+            for replicas in self._killable:
+                leaders = [each for each in replicas if each.leading and fault == "kill leader"]
+                victims = leaders or replicas
+                victims[int(roll * len(victims))].kill()
+        else:
+            self._disturb_networks(fault)
+
+    def _disturb_networks(self, fault: str) -> None:
+        # Each of these runs out by itself: a stalled connection stays so until it is given up.
+        for proxy in self._proxies:
+            if fault == "reset":
+                proxy.reset()
+            elif fault == "stall":
+                proxy.stall()
+            elif fault == "lose answers":
+                for method in ("POST", "PATCH", "DELETE"):
+                    proxy.drop_responses(method=method, count=2)
+            elif fault == "expire watches":
+                proxy.expire_watches(count=3)
+            else:
+                proxy.delay_events(2, count=3)
