@@ -1,9 +1,9 @@
 """The flags that every operator has, and those that come from a plugin's options."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import TYPE_CHECKING, Any, get_args, get_origin
 
 import click
 from pydantic import ValidationError
@@ -11,17 +11,23 @@ from pydantic.fields import FieldInfo
 
 from ctrlpy.manager import Flag, Plugin
 from ctrlpy.manager.endpoints import parse_address
+from ctrlpy.rest import Config
+from ctrlpy.rest.settings import server_url
 from ctrlpy.telemetry.logs import LogFormat
 
-_GO_BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+if TYPE_CHECKING:
+    from ctrlpy.webhook import WebhookOptions
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     kubeconfig: Path | None
     context: str | None
+    server: str | None
     namespace: Sequence[str]
     concurrency: int
+    max_concurrent_reconciles: Mapping[str, int]
+    disable_controllers: Sequence[str]
     leader_elect: bool | None
     leader_election_id: str | None
     leader_election_namespace: str | None
@@ -33,30 +39,30 @@ class Settings:
     apply: Sequence[Path]
     once: bool
     sandbox: bool
+    disable_webhooks: Sequence[str] = ()
+    webhooks: "WebhookOptions | None" = None
 
+    def load_config(self) -> Config:
+        config = Config.load(kubeconfig=self.kubeconfig, context=self.context)
+        if not self.server:
+            return config
+        return replace(config, _cluster=replace(config._cluster, server=server_url(self.server)))
 
-class Command(click.Command):
-    """Also takes switches as Go writes them: `--flag=true` and `--flag=false`."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        switches = {
-            name: param
-            for param in self.params
-            if isinstance(param, click.Option) and param.is_flag
-            for name in param.opts
+    def manager_options(self) -> dict[str, Any]:
+        return {
+            "namespaces": self.namespace,
+            "concurrency": self.concurrency,
+            "max_concurrent_reconciles": self.max_concurrent_reconciles,
+            "disable_controllers": self.disable_controllers,
+            "disable_webhooks": self.disable_webhooks,
+            "webhooks": self.webhooks,
+            "leader_elect": self.leader_elect,
+            "leader_election_id": self.leader_election_id,
+            "leader_election_namespace": self.leader_election_namespace,
+            "metrics_bind_address": self.metrics_bind_address,
+            "health_probe_bind_address": self.health_probe_bind_address,
+            "in_sandbox": self.sandbox,
         }
-        plain = []
-        for arg in args:
-            name, equals, value = arg.partition("=")
-            if not (equals and name in switches):
-                plain.append(arg)
-            elif value.lower() not in _GO_BOOLEANS:
-                raise click.BadOptionUsage(name, f"{name} takes true or false, not {value!r}.", ctx)
-            else:
-                plain += (
-                    [name] if _GO_BOOLEANS[value.lower()] else switches[name].secondary_opts[:1]
-                )
-        return super().parse_args(ctx, plain)
 
 
 def option(flag: str, help: str, *, key: str | None = None, **settings: Any) -> click.Option:
@@ -86,6 +92,43 @@ def _address(_context: object, _param: object, address: str | None) -> str | Non
     return address
 
 
+def _limits(context: object, param: object, values: Sequence[str]) -> dict[str, int]:
+    limits = {}
+    for pair in comma_list(context, param, values):
+        name, _, limit = pair.partition("=")
+        if not (limit.isdecimal() and int(limit) > 0):
+            raise click.BadParameter(f"{name} needs a whole number from 1 up, not {limit!r}")
+        limits[name] = int(limit)
+    return limits
+
+
+def controller_options() -> list[click.Option]:
+    return [
+        option(
+            "--disable-controllers",
+            "Leave these out.",
+            metavar="NAMES",
+            multiple=True,
+            callback=comma_list,
+        ),
+        option(
+            "--concurrency",
+            "Passes at once, for each controller that does not set its own.",
+            type=click.IntRange(min=1),
+            metavar="N",
+            default=8,
+            show_default=True,
+        ),
+        option(
+            "--max-concurrent-reconciles",
+            "Passes at once for one controller. Also --NAME-max-concurrent-reconciles N.",
+            metavar="NAME=N",
+            multiple=True,
+            callback=_limits,
+        ),
+    ]
+
+
 def common_options() -> list[click.Option]:
     existing = click.Path(exists=True, path_type=Path)
     address: dict[str, Any] = {"metavar": "HOST:PORT", "callback": _address}
@@ -97,6 +140,9 @@ def common_options() -> list[click.Option]:
             type=click.Path(dir_okay=False, path_type=Path),
         ),
         option("--context", "The kubeconfig context to use.", metavar="NAME"),
+        option(
+            "--server", "The API server's address, in place of the kubeconfig's.", metavar="URL"
+        ),
         option(
             "--namespace",
             "Watch only these namespaces. Repeat it, or separate by commas.",
@@ -112,14 +158,6 @@ def common_options() -> list[click.Option]:
             is_flag=True,
         ),
         option(
-            "--concurrency",
-            "Passes at once, for each controller that does not set its own.",
-            type=click.IntRange(min=1),
-            metavar="N",
-            default=8,
-            show_default=True,
-        ),
-        option(
             "--leader-elect/--no-leader-elect",
             "Work only while holding a Lease. Default: on in a cluster.",
             default=None,
@@ -133,6 +171,12 @@ def common_options() -> list[click.Option]:
             "--leader-election-namespace",
             "The Lease's namespace. Default: the Pod's or the context's.",
             metavar="NAME",
+        ),
+        option(
+            "--leader-elect-resource-lock",
+            "Only Leases are supported.",
+            type=click.Choice(["leases"]),
+            hidden=True,
         ),
         option(
             "--metrics-bind-address",

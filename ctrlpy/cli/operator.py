@@ -1,50 +1,44 @@
 """`ctrlpy.main`: from the command line to an exit code."""
 
 import dataclasses
+import functools
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import click
 
-from ctrlpy.cli import flags, session
+from ctrlpy.cli import flags, session, webhook_flags
+from ctrlpy.cli.parsing import Command, Sections
+from ctrlpy.cli.rehearsal import offline_config, rehearse
 from ctrlpy.controller import Reconciler
+from ctrlpy.controller.declaration import SetupError
 from ctrlpy.manager import Plugin
-from ctrlpy.manager.manager import Part
+from ctrlpy.manager.assembly import Part, check_part
 
 
 def main(*parts: Part, args: Sequence[str] | None = None) -> NoReturn:
-    """Run reconcilers or plugins as an operator, with the standard flags, and exit.
+    """Run reconcilers, webhooks or plugins as an operator, with the standard flags, and exit.
 
     The exit code is 0 after a clean stop, 1 after a failure and 2 for wrong usage.
 
     Args:
         args: The command line. Default: `sys.argv[1:]`.
     """
-    for part in parts:
-        if not isinstance(part, Reconciler | Plugin):
-            hint = f"write {part.__name__}()" if isinstance(part, type) else f"got {part!r}"
-            _refuse(f"ctrlpy.main takes instances of Reconciler or Plugin: {hint}")
-        if not hasattr(part, "name"):
-            _refuse(f"{type(part).__name__} needs a `name`")
     if not parts:
-        _refuse("ctrlpy.main needs a reconciler or a plugin")
-    command(parts).main(args)
+        _refuse("ctrlpy.main needs a reconciler or a plugin, or a webhook")
+    try:
+        for part in parts:
+            check_part(part)
+        built = command(parts)
+    except SetupError as error:
+        _refuse(str(error))
+    built.main(args)
 
 
 def command(parts: Sequence[Part]) -> click.Command:
-    def run(controllers: Sequence[str], **values: Any) -> NoReturn:
-        names = [field.name for field in dataclasses.fields(flags.Settings)]
-        settings = flags.Settings(**{name: values[name] for name in names})
-        if settings.sandbox and (settings.kubeconfig or settings.context):
-            raise click.UsageError("--sandbox goes with neither --kubeconfig nor --context.")
-        chosen = _choose(parts, controllers, sandbox=settings.sandbox)
-        for part in chosen:
-            if isinstance(part, Plugin):
-                flags.configure(part, values)
-        sys.exit(session.run(chosen, settings))
-
-    opt_in = [part.name for part in parts if isinstance(part, Plugin) and part.opt_in]
+    plugins = [part for part in parts if isinstance(part, Plugin)]
+    opt_in = [plugin.name for plugin in plugins if plugin.opt_in]
     exception = f", but {', '.join(opt_in)} only in a sandbox" if opt_in else ""
     choice = flags.option(
         "--controllers",
@@ -53,15 +47,68 @@ def command(parts: Sequence[Part]) -> click.Command:
         multiple=True,
         callback=flags.comma_list,
     )
-    own = [o for part in parts if isinstance(part, Plugin) for o in flags.plugin_options(part)]
-    return flags.Command(
-        None,
-        callback=run,
-        params=[choice, *flags.common_options(), *own],
+    # Whether a plugin has webhooks shows only in its `setup`, which needs the flags.
+    may_have_webhooks = not all(isinstance(part, Reconciler) for part in parts)
+    built = Command(
+        {
+            "Options": flags.common_options(),
+            "Controllers": [choice, *flags.controller_options()],
+            "Webhooks": webhook_flags.webhook_options() if may_have_webhooks else [],
+            **{f"Plugin {each.name}": list(flags.plugin_options(each)) for each in plugins},
+        },
+        functools.partial(_for_help, parts),
+        callback=functools.partial(_run, parts),
         help="Run this Kubernetes operator. Each flag is also an environment variable: "
         "--log-level is CTRLPY_LOG_LEVEL.",
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
+    built.add_aliases(webhook_flags.ALIASES if may_have_webhooks else {})
+    for plugin in plugins:
+        built.add_aliases(plugin.aliases)
+    return built
+
+
+def _run(parts: Sequence[Part], /, controllers: Sequence[str], **values: Any) -> NoReturn:
+    names = {field.name for field in dataclasses.fields(flags.Settings)} & values.keys()
+    settings = flags.Settings(
+        **{name: values[name] for name in names}, webhooks=webhook_flags.chosen_options(values)
+    )
+    if settings.sandbox and (settings.kubeconfig or settings.context):
+        raise click.UsageError("--sandbox goes with neither --kubeconfig nor --context.")
+    if settings.sandbox and settings.server:
+        raise click.UsageError("--sandbox does not go with --server.")
+    chosen = _choose(parts, controllers, sandbox=settings.sandbox)
+    for part in chosen:
+        if isinstance(part, Plugin):
+            flags.configure(part, values)
+    _check_names(chosen, settings)
+    sys.exit(session.run(chosen, settings))
+
+
+def _check_names(parts: Sequence[Part], settings: flags.Settings) -> None:
+    by_name = settings.disable_controllers, settings.disable_webhooks
+    if not (any(by_name) or settings.max_concurrent_reconciles or settings.webhooks):
+        return
+    if manager := rehearse(parts, offline_config(settings), **settings.manager_options()):
+        try:
+            manager._check()
+        except SetupError as error:
+            raise click.UsageError(f"{error}.") from None
+
+
+def _for_help(parts: Sequence[Part], sections: Sections) -> Sections:
+    """Lists the names that can be disabled, and drops the webhook flags if there is no webhook."""
+    if (manager := rehearse(parts)) is None:
+        return sections
+    switches = manager._switches
+    known = {
+        "disable_controllers": switches.reconcilers + switches.runnables,
+        "disable_webhooks": switches.webhooks,
+    }
+    for option in (option for section in sections.values() for option in section):
+        if names := known.get(option.name or ""):
+            option.help = f"Any of {', '.join(sorted(set(names)))}."
+    return sections if manager._added_webhooks else {**sections, "Webhooks": []}
 
 
 def _choose(parts: Sequence[Part], names: Sequence[str], *, sandbox: bool) -> list[Part]:

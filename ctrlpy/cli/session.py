@@ -14,7 +14,7 @@ from ctrlpy.cli.table import format_report
 from ctrlpy.client import Client
 from ctrlpy.controller import Reconciler
 from ctrlpy.manager import Manager, Plugin
-from ctrlpy.manager.manager import Part
+from ctrlpy.manager.assembly import Part
 from ctrlpy.model import Unstructured
 from ctrlpy.rest import Config
 from ctrlpy.telemetry.logs import configure_logging, get_logger
@@ -34,8 +34,9 @@ def run(parts: Sequence[Part], settings: Settings) -> int:
         with signals.interrupting(), contextlib.ExitStack() as stack:
             objects = _load(settings)
             sandbox = stack.enter_context(_sandbox()) if settings.sandbox else None
-            kubeconfig = sandbox.kubeconfig if sandbox else settings.kubeconfig
-            config = Config.load(kubeconfig=kubeconfig, context=settings.context)
+            config = (
+                Config.load(kubeconfig=sandbox.kubeconfig) if sandbox else settings.load_config()
+            )
             if config.in_cluster and not settings.log_format:
                 configure_logging(level=settings.log_level, log_format="json")
             session = _Session(parts, settings, config, sandbox, objects)
@@ -66,17 +67,7 @@ class _Session:
         self._stand_ins = _stand_ins(parts) if sandbox else []
         self._exit_code = 1 if settings.once else 0
         self._manager = Manager(
-            *parts,
-            *self._stand_ins,
-            config=config,
-            namespaces=settings.namespace,
-            concurrency=settings.concurrency,
-            leader_elect=settings.leader_elect,
-            leader_election_id=settings.leader_election_id,
-            leader_election_namespace=settings.leader_election_namespace,
-            metrics_bind_address=settings.metrics_bind_address,
-            health_probe_bind_address=settings.health_probe_bind_address,
-            in_sandbox=sandbox is not None,
+            *parts, *self._stand_ins, config=config, **settings.manager_options()
         )
         self._manager._from_plugins += self._stand_ins
         self._manager.add_runnable(self._accompany, leader_only=False)
@@ -91,6 +82,7 @@ class _Session:
 
     async def _prepare(self) -> None:
         manager, sandbox = self._manager, self._sandbox
+        manager._check()
         if sandbox or self._settings.install_crds:
             from ctrlpy.codegen.install import install_crds
 
@@ -103,11 +95,12 @@ class _Session:
 
     async def _accompany(self) -> None:
         manager = self._manager
-        if self._objects:
-            await self._apply()
-        if not self._settings.once:
-            return
         try:
+            if self._objects:
+                await self._wait_for_webhooks()
+                await self._apply()
+            if not self._settings.once:
+                return
             await manager.wait_settled()
         except RuntimeError:
             if manager._stopping:
@@ -118,6 +111,12 @@ class _Session:
         click.echo(format_report(states))
         self._exit_code = int(any(state.failing for state in states))
         manager.stop()
+
+    async def _wait_for_webhooks(self) -> None:
+        if webhooks := self._manager._added_webhooks:
+            await self._manager._wait_for_webhooks()
+            if self._sandbox:
+                await webhooks._wait_in_force(self._manager.client)
 
     async def _apply(self) -> None:
         from ctrlpy.applyset import apply_all

@@ -1,7 +1,7 @@
 """Which CRDs an operator needs, and installing them without touching anyone else's."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ctrlpy.applyset import wait_until_served
 from ctrlpy.client import Client
@@ -38,15 +38,24 @@ class _Need(NamedTuple):
 def defined_crds(manager: Manager) -> list[tuple[str, Unstructured]]:
     """The CRDs of the kinds that the manager's parts define, each with the part's name."""
     found: dict[str, tuple[str, Unstructured]] = {}
+    webhooks = manager._added_webhooks
     for need in _needs(manager):
         if need.defined:
             crd = crd_for(*need.versions)
+            if webhooks and (converted := webhooks._conversion_of(crd.name)):
+                versions, conversion = converted
+                if not set(versions) <= set(need.versions):
+                    crd = crd_for(*versions)
+                crd["spec"]["conversion"] = conversion
             found.setdefault(crd.name, (need.part, crd))
     return list(found.values())
 
 
 async def install_crds(client: Client, manager: Manager, *, stand_ins: bool) -> None:
     """With `stand_ins`, the kinds that are only used get CRDs too, without a schema."""
+    if (webhooks := manager._added_webhooks) and webhooks._conversions:
+        # A CRD that began without its conversion would relabel objects instead of converting them.
+        await webhooks._bind()
     crds = defined_crds(manager) + (_stand_in_crds(manager) if stand_ins else [])
     installed = [crd for part, crd in crds if await _install(client, part, crd)]
     for crd in installed:
@@ -80,6 +89,15 @@ def _needs(manager: Manager) -> Iterator[_Need]:
             if versions := list(_modelled(trigger.kinds.values())):
                 defined = trigger.relation is not Relation.WATCHED and not trigger.optional
                 yield _Need(controller.name, versions, defined)
+    if webhooks := manager._added_webhooks:
+        converters = webhooks._conversions.values()
+        for each in webhooks._served:
+            if each.hook in manager._from_plugins:
+                continue
+            if each in converters:
+                yield _Need(each.hook.name, list(each.kinds.values()), True)
+            for kind in _modelled([*each.kinds.values(), *each.cached]):
+                yield _Need(each.hook.name, [kind], False)
 
 
 def _versions(kind: Kinds[Resource]) -> Sequence[type[Resource]]:
@@ -111,7 +129,9 @@ async def _install(client: Client, part: str, crd: Unstructured) -> bool:
             elif _schema_managers(existing) != {field_manager}:
                 log.info("leaving a CRD as someone else installed it", crd=crd.name)
                 return False
-            elif existing.metadata.annotations.get(stamp) != wanted:
+            elif existing.metadata.annotations.get(stamp) != wanted or _unwired(existing, crd):
+                if (ours := _client_config(crd)) and "caBundle" in _client_config(existing):
+                    ours["caBundle"] = _client_config(existing)["caBundle"]
                 existing["spec"] = existing["spec"] | crd["spec"]
                 existing.metadata.annotations |= crd.metadata.annotations
                 await client.update(existing)
@@ -119,6 +139,16 @@ async def _install(client: Client, part: str, crd: Unstructured) -> bool:
         except (AlreadyExists, Conflict):
             continue
         return True
+
+
+def _client_config(crd: Unstructured) -> dict[str, Any]:
+    """That of its conversion webhook, and empty if it has none."""
+    config: dict[str, Any] = crd["spec"].get("conversion", {}).get("webhook", {})
+    return config.get("clientConfig") or {}
+
+
+def _unwired(existing: Unstructured, wanted: Unstructured) -> bool:
+    return bool(_client_config(wanted)) and not _client_config(existing)
 
 
 def _schema_managers(crd: Resource) -> set[str | None]:

@@ -1,53 +1,55 @@
-"""Runs reconcilers and runnables over one cache, in one task group.
+"""Runs reconcilers, webhooks and runnables over one cache, in one task group.
 
-Start: endpoints, cache and every-replica runnables; then, once leading, all else. Stop is the
-reverse: passes drain while the cache and the Lease are still kept up, and the Lease goes last.
+Start: endpoints, webhooks, cache and every-replica runnables; then, once leading, all else. Stop is
+the reverse: passes drain while the cache and the Lease are still kept up, and the Lease goes last.
 """
 
 import functools
 import math
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AsyncExitStack
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING
 
 import anyio
 
 from ctrlpy.cache.signal import Signal
 from ctrlpy.client import Client
 from ctrlpy.client.cluster import Cluster
-from ctrlpy.controller import Reconciler
-from ctrlpy.controller.controller import Controller
 from ctrlpy.controller.declaration import SetupError
-from ctrlpy.controller.permissions import Permission
-from ctrlpy.events import EventSink
 from ctrlpy.manager import endpoints, readiness
+from ctrlpy.manager.assembly import Assembly
+from ctrlpy.manager.assembly import Part as Part
 from ctrlpy.manager.election import Elector
 from ctrlpy.manager.health import Health
 from ctrlpy.manager.lease import LeaseTimers
-from ctrlpy.manager.plugin import Plugin
 from ctrlpy.manager.report import ObjectState, report
+from ctrlpy.manager.switches import Switches
 from ctrlpy.manager.watchdog import watch_loop
-from ctrlpy.model import Resource
+from ctrlpy.model import Request
 from ctrlpy.rest import Config, Connection, Timers
 from ctrlpy.telemetry.context import write_guard
 from ctrlpy.telemetry.logs import get_logger
 
-Part: TypeAlias = Reconciler[Any] | Plugin[Any]
-Runnable: TypeAlias = Callable[[], Coroutine[Any, Any, object]]
+if TYPE_CHECKING:
+    from ctrlpy.webhook import WebhookOptions
 
 log = get_logger(__name__)
 
 _EVENT_FLUSH_SECONDS = 2.0
 
 
-class Manager:
+class Manager(Assembly):
     """Await `run` to start it, alone or as one task of a larger program. It runs once.
 
     Args:
         config: The cluster. Default: `Config.load()`.
         namespaces: Watch only these. Default: all.
         concurrency: Passes at once, for each reconciler that does not say.
+        max_concurrent_reconciles: Passes at once, by name. This wins over a reconciler's own.
+        disable_controllers: The names of reconcilers and runnables to leave out.
+        disable_webhooks: The names of admission webhooks to leave out.
+        webhooks: How webhooks are served and registered.
         leader_elect: Default: on in a cluster, else off.
         leader_election_id: The Lease's name. Default: `<first part's name>-leader-election`.
         leader_election_namespace: Default: the Pod's, or that of the kubeconfig's context.
@@ -63,6 +65,10 @@ class Manager:
         config: Config | None = None,
         namespaces: Sequence[str] = (),
         concurrency: int = 8,
+        max_concurrent_reconciles: Mapping[str, int] | None = None,
+        disable_controllers: Collection[str] = (),
+        disable_webhooks: Collection[str] = (),
+        webhooks: "WebhookOptions | None" = None,
         leader_elect: bool | None = None,
         leader_election_id: str | None = None,
         leader_election_namespace: str | None = None,
@@ -78,16 +84,21 @@ class Manager:
         if concurrency < 1:
             raise SetupError("concurrency must be at least 1")
         self.config = config = config or Config.load()
-        self.in_sandbox = in_sandbox
         self.health = Health()
         self.addresses: dict[str, str] = {}
         """The `host:port` bound for "metrics" and "health", once running."""
         self._connection = Connection(config, timers=timers or Timers())
-        self._cluster = Cluster(self._connection, namespaces=namespaces)
+        super().__init__(
+            Cluster(self._connection, namespaces=namespaces),
+            concurrency=concurrency,
+            switches=Switches(
+                disable_controllers, disable_webhooks, max_concurrent_reconciles or {}
+            ),
+            webhooks=webhooks,
+            in_sandbox=in_sandbox,
+        )
         self.client = Client(self._cluster, "ctrlpy")
         """Usable while the manager runs. Each reconciler has one of its own."""
-        self._events = EventSink(self._connection)
-        self._concurrency = concurrency
         self._leader_elect = config.in_cluster if leader_elect is None else leader_elect
         self._lease_name = leader_election_id
         self._lease_namespace = leader_election_namespace or config.namespace
@@ -95,56 +106,10 @@ class Manager:
         self._metrics_address = _address(metrics_bind_address, ":8080", config)
         self._health_address = _address(health_probe_bind_address, ":8081", config)
         self._shutdown_timeout = shutdown_timeout
-        self._parts: list[Part] = []
-        self._from_plugins: list[Part] = []
-        self._permissions: list[Permission] = []
-        self._controllers: list[Controller] = []
-        self._runnables: dict[bool, list[Runnable]] = {True: [], False: []}
         self._state = Signal()
-        self._ran = self._started = self._working = self._stopping = False
+        self._started = self._standing_by = self._working = self._stopping = False
         for part in parts:
             self.add(part)
-
-    def add(self, part: Part) -> None:
-        """Add a reconciler or a plugin, and call its `setup`."""
-        self._require_not_run()
-        if not isinstance(part, Reconciler | Plugin):
-            hint = f"write {part.__name__}()" if isinstance(part, type) else f"got {part!r}"
-            raise SetupError(f"expected an instance of a Reconciler or Plugin: {hint}")
-        if not hasattr(part, "name"):
-            raise SetupError(f"{type(part).__name__} needs a `name`")
-        self._parts.append(part)
-        if isinstance(part, Plugin):
-            count = len(self._parts)
-            part.setup(self)
-            self._from_plugins += self._parts[count:]
-            return
-        if any(controller.name == part.name for controller in self._controllers):
-            raise SetupError(
-                f"two reconcilers are named {part.name!r}, and would erase each other's applied "
-                "fields: give one another `name`"
-            )
-        self._controllers.append(
-            Controller(part, self._cluster, self._events, concurrency=self._concurrency)
-        )
-
-    def add_runnable(self, run: Runnable, *, leader_only: bool = True) -> None:
-        """Run an async function beside the controllers. If it raises, the manager fails."""
-        self._require_not_run()
-        self._runnables[leader_only].append(run)
-
-    def needs(
-        self,
-        kind: type[Resource],
-        *verbs: str,
-        subresource: str | None = None,
-        namespace: str | None = None,
-        names: Sequence[str] = (),
-    ) -> None:
-        """Declare the RBAC verbs that a runnable needs, in the way of `Builder.needs`."""
-        self._permissions.append(
-            Permission.of(kind, verbs, subresource=subresource, namespace=namespace, names=names)
-        )
 
     async def run(self) -> None:
         """Returns after `stop`. Raises `LeadershipLost` if the Lease is lost."""
@@ -155,6 +120,8 @@ class Manager:
         except BaseExceptionGroup as group:
             raise _only_member(group) from None
         finally:
+            if self._webhooks:
+                self._webhooks._unbind()
             self._stopping = True
             self._state.notify()
 
@@ -176,7 +143,7 @@ class Manager:
         Timers that are still to come do not count, nor do Leases. Raises `RuntimeError` if the
         manager stops, or if a watch keeps failing for `patience` seconds.
         """
-        await self.wait_started()
+        await self._wait_for_webhooks(patience)
         quiet_since = healthy_at = time.monotonic()
         while True:
             await anyio.sleep(min(quiet / 4, 0.1))
@@ -199,11 +166,30 @@ class Manager:
         """The state of every reconciled object, from the cache."""
         return report(self._controllers)
 
+    async def _wait_for_webhooks(self, patience: float = 30.0) -> None:
+        """Until started, with webhooks served and, unless another replica leads, registered."""
+
+        def standing_by() -> bool:
+            self._require_running()
+            return self._standing_by
+
+        await self.wait_started()
+        if webhooks := self._added_webhooks:
+            await webhooks._wait_working(standing_by, patience)
+
     async def _run(self) -> None:
+        self._check()
         elector = self._elector() if self._leader_elect else None
         self._add_checks(elector)
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(self._connection)
+            hooks = None
+            if webhooks := self._added_webhooks:
+                # Taking and releasing the Lease may themselves be reviewed by a webhook.
+                hooks = await stack.enter_async_context(webhooks._serving())
+                self.health.add_readiness("webhook-server", hooks.check)
+                lease, namespaces = self._lease if elector else None, self._cluster.cache.namespaces
+                self._runnables[True].append(functools.partial(hooks.lead, namespaces, lease))
             if elector:
                 stack.push_async_callback(elector.release)
             if self._health_address:
@@ -213,6 +199,8 @@ class Manager:
                 serving = endpoints.serve_metrics(self._metrics_address)
                 self.addresses["metrics"] = await stack.enter_async_context(serving)
             async with anyio.create_task_group() as background:
+                if hooks:
+                    background.start_soon(hooks.keep_certificate)
                 # Lists that begin after the Lease is won need no catching up.
                 leading = elector is None or await elector.try_acquire()
                 if elector and leading:
@@ -221,12 +209,13 @@ class Manager:
                     background.start_soon(run)
                 for runnable in self._runnables[False]:
                     background.start_soon(runnable)
-                self._started = True
+                self._started, self._standing_by = True, not leading
                 self._state.notify()
                 log.info("manager started", server=self.config.server, **self.addresses)
                 if elector and not leading and await self._win(elector):
                     background.start_soon(elector.keep)
                     self._cluster.cache.invalidate()
+                self._standing_by = False
                 if not self._stopping:
                     await self._work(elector)
                 with anyio.move_on_after(_EVENT_FLUSH_SECONDS):
@@ -264,15 +253,18 @@ class Manager:
         finally:
             write_guard.reset(token)
 
-    def _elector(self) -> Elector:
+    @property
+    def _lease(self) -> Request:
         if not (self._lease_name or self._parts):
             raise SetupError("leader election needs a leader_election_id")
         name = self._lease_name or f"{self._parts[0].name}-leader-election".lower().replace(
             "_", "-"
         )
-        return Elector(
-            self._connection, name=name, namespace=self._lease_namespace, timers=self._lease_timers
-        )
+        return Request(name, self._lease_namespace)
+
+    def _elector(self) -> Elector:
+        name, namespace = self._lease
+        return Elector(self._connection, name=name, namespace=namespace, timers=self._lease_timers)
 
     def _add_checks(self, elector: Elector | None) -> None:
         add, bind = self.health.add_readiness, functools.partial
@@ -280,12 +272,6 @@ class Manager:
         add("controllers", bind(readiness.check_controllers, self._controllers))
         if elector:
             add("leader-election", bind(readiness.check_election, elector))
-
-    def _require_not_run(self) -> None:
-        if self._ran:
-            raise RuntimeError(
-                "this manager has been started: add everything first, and run it once"
-            )
 
     def _require_running(self) -> None:
         if self._stopping:

@@ -1,6 +1,6 @@
 """A plugin bundles controllers with their options and the kinds that they need."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, cast
 
 from pydantic import BaseModel, ConfigDict
@@ -46,6 +46,8 @@ class Plugin(Generic[OptionsT]):
     """Other projects' kinds. In a sandbox they get CRDs without a schema."""
     opt_in: ClassVar[bool] = False
     """If true, it runs outside a sandbox only when `--controllers` names it."""
+    aliases: ClassVar[Mapping[str, Sequence[str]]] = {}
+    """Further names for common or own flags: `{"--server": ["--master", "$MASTER"]}`."""
 
     def __init__(self, options: OptionsT | None = None) -> None:
         self._options = options
@@ -57,7 +59,10 @@ class Plugin(Generic[OptionsT]):
         return self._options
 
     def setup(self, manager: "Manager") -> None:
-        """Add reconcilers, runnables and health checks to the manager."""
+        """Add reconcilers, webhooks, runnables and health checks to the manager.
+
+        The command line may first call it with a manager that never runs, to learn the names.
+        """
         raise NotImplementedError(f"{type(self).__name__} must implement setup(self, manager)")
 
     def stand_ins(self) -> Sequence[Reconciler[Any]]:

@@ -73,3 +73,22 @@ LOOP_LAG_SECONDS = Histogram(
     "How late the event loop ran a timer.",
     buckets=(0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10),
 )
+
+_WEBHOOK = ["webhook"]
+WEBHOOK_REQUESTS = Counter(
+    "controller_runtime_webhook_requests_total", "Reviews, by HTTP status.", ["webhook", "code"]
+)
+WEBHOOK_IN_FLIGHT = Gauge(
+    "controller_runtime_webhook_requests_in_flight", "Reviews being answered now.", _WEBHOOK
+)
+WEBHOOK_SECONDS = Histogram(
+    "controller_runtime_webhook_latency_seconds", "How long a review took.", _WEBHOOK
+)
+WEBHOOK_PANICS = Counter(
+    "controller_runtime_webhook_panics_total", "Reviews in which the webhook raised.", _WEBHOOK
+)
+WEBHOOK_CERTIFICATE_EXPIRY = Gauge(
+    "ctrlpy_webhook_certificate_expiry_timestamp_seconds",
+    "When the certificate being served expires.",
+    ["name"],
+)

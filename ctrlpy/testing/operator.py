@@ -1,6 +1,7 @@
 """A manager that runs in the background of a test."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable
 from pathlib import Path
 from typing import Any, Self
@@ -8,14 +9,20 @@ from typing import Any, Self
 from ctrlpy.client import Client
 from ctrlpy.codegen.install import install_crds
 from ctrlpy.manager import Manager
-from ctrlpy.manager.manager import Part
+from ctrlpy.manager.assembly import Part
 from ctrlpy.rest import Config
 from ctrlpy.sandbox import Sandbox
 from ctrlpy.testing.identity import ServiceAccountIdentity
 
+_with_webhooks: Counter[tuple[str, str | None]] = Counter()
+"""How many operators run, by API server and name of their webhook configurations."""
+
 
 class Operator:
     """Installs the missing CRDs of `parts`, and runs them. Use it in an `async with` block.
+
+    Its webhooks are in force once the block begins. They are removed when it ends, unless another
+    `Operator` still runs as a replica of it.
 
     Args:
         kubeconfig: What the manager connects with, such as a fault proxy's. Default: the admin's.
@@ -44,17 +51,16 @@ class Operator:
         self.manager = Manager(*parts, **options)
         self._install_crds = install_crds
         self._task: asyncio.Task[None] | None = None
+        self._registration: tuple[str, str | None] | None = None
 
     async def __aenter__(self) -> Self:
-        async with Client.connect(self._admin) as admin:
-            if self._install_crds:
-                await install_crds(admin, self.manager, stand_ins=True)
-            if self._identity:
-                await self._identity.grant(admin, self.manager)
-        # Fixtures are set up and torn down in different tasks, which a task group cannot span.
-        self._task = asyncio.create_task(self.manager.run(), name="manager")
+        self.manager._check()
+        if webhooks := self.manager._added_webhooks:
+            self._registration = self._admin.server, webhooks.options.name
+            _with_webhooks[self._registration] += 1
         try:
-            await self._while_running(self.manager.wait_started())
+            async with Client.connect(self._admin) as admin:
+                await self._start(admin)
         except BaseException:
             await self.stop()
             raise
@@ -79,9 +85,33 @@ class Operator:
     async def stop(self) -> None:
         """Stop the manager gracefully. If it had failed, this raises why, once."""
         task, self._task = self._task, None
-        if task:
-            self.manager.stop()
-            await task
+        try:
+            if task:
+                self.manager.stop()
+                await task
+        finally:
+            await self._unregister()
+
+    async def _start(self, admin: Client) -> None:
+        if self._install_crds:
+            await install_crds(admin, self.manager, stand_ins=True)
+        if self._identity:
+            await self._identity.grant(admin, self.manager)
+        # Fixtures are set up and torn down in different tasks, which a task group cannot span.
+        self._task = asyncio.create_task(self.manager.run(), name="manager")
+        await self._while_running(self.manager._wait_for_webhooks())
+        if webhooks := self.manager._added_webhooks:
+            await webhooks._wait_in_force(admin)
+
+    async def _unregister(self) -> None:
+        registration, self._registration = self._registration, None
+        if registration is None:
+            return
+        self.manager.webhooks._unbind()
+        _with_webhooks[registration] -= 1
+        if not _with_webhooks[registration]:
+            async with Client.connect(self._admin) as admin:
+                await self.manager.webhooks._unregister(admin)
 
     async def _settle(self, quiet: float) -> None:
         await self.manager._cluster.cache.catch_up()

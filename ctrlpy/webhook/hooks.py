@@ -1,0 +1,159 @@
+"""What the author of a webhook writes."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal
+
+from typing_extensions import TypeVar
+
+from ctrlpy.api.authentication_v1 import UserInfo
+from ctrlpy.client import Client
+from ctrlpy.controller.builder import Builder, Kinds
+from ctrlpy.model import Labels, Resource
+from ctrlpy.telemetry.logs import Logger
+
+T = TypeVar("T", bound=Resource)
+T_co = TypeVar("T_co", bound=Resource, covariant=True, default=Any)
+
+
+class Denied(Exception):
+    """Refuses the request. Whoever made it sees the message, and `code` as the HTTP status."""
+
+    def __init__(self, message: str, *, code: int = 403) -> None:
+        if not 400 <= code <= 599:
+            raise ValueError(f"the code of a denial must be from 400 to 599, not {code}")
+        super().__init__(message)
+        self.code = code
+
+
+@dataclass(frozen=True, kw_only=True)
+class Admission(Generic[T_co]):
+    """The request that is being admitted."""
+
+    operation: str
+    """CREATE, UPDATE, DELETE or CONNECT."""
+    name: str
+    """Empty while the server has yet to generate it."""
+    namespace: str
+    subresource: str
+    old: T_co | None
+    """The stored object, for UPDATE and DELETE."""
+    dry_run: bool
+    user: UserInfo
+    _warnings: list[str] = field(default_factory=list, repr=False)
+
+    def warn(self, text: str) -> None:
+        """Show a warning to whoever made the request, whether or not it is allowed."""
+        self._warnings.append(text)
+
+
+class WebhookBuilder:
+    """What a webhook declares in `setup`."""
+
+    def __init__(self) -> None:
+        self._builder = Builder()
+
+    def caches(
+        self,
+        kind: Kinds[Resource],
+        *,
+        namespace: str | None = None,
+        labels: Labels | None = None,
+        fields: str = "",
+    ) -> None:
+        """Watch a kind on every replica, so that reading it costs no request."""
+        self._builder.watches(kind, namespace=namespace, labels=labels, fields=fields)
+
+    def needs(
+        self,
+        kind: type[Resource],
+        *verbs: str,
+        subresource: str | None = None,
+        namespace: str | None = None,
+        names: Sequence[str] = (),
+    ) -> None:
+        """Declare RBAC verbs, in the way of `Builder.needs`. A cached kind may be read anyway."""
+        self._builder.needs(kind, *verbs, subresource=subresource, namespace=namespace, names=names)
+
+
+class Webhook(Generic[T]):
+    """What all webhooks share."""
+
+    name: str
+    """Unique among a manager's webhooks. Default: the class name in kebab-case, without
+    "Webhook"."""
+    path: str | None = None
+    """Default: `/<name>`."""
+
+    # The manager sets these before it calls `setup`.
+    client: Client
+    log: Logger
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if "name" not in vars(cls) and vars(cls.__mro__[1]).get("_named_by_default", True):
+            stem = cls.__name__.strip("_").removesuffix("Webhook") or cls.__name__
+            words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|_", "-", stem)
+            cls.name = words.lower()
+        else:
+            setattr(cls, "_named_by_default", False)  # noqa: B010
+
+    def setup(self, builder: WebhookBuilder) -> None:
+        """Declare what the webhook reads and writes through `client`."""
+
+
+class AdmissionWebhook(Webhook[T]):
+    """What mutating and validating webhooks share."""
+
+    qualified_name: str | None = None
+    """Its name in the configuration and in denials. Default: `<name>.<WebhookOptions.domain>`."""
+    operations: Sequence[str] = ("CREATE", "UPDATE")
+    """From CREATE, UPDATE, DELETE and CONNECT."""
+    subresources: Sequence[str] = ("",)
+    """The empty name stands for the object itself."""
+    subresource_of: Sequence[type[Resource]] = ()
+    """For a subresource with a kind of its own, such as `Scale`: the kinds it belongs to."""
+    namespace_selector: Labels | None = None
+    object_selector: Labels | None = None
+    failure_policy: str = "Fail"
+    """With "Ignore", a request passes if the webhook is down, too slow, or raises an error."""
+    match_policy: str = "Equivalent"
+    """With "Exact", a request for another version of the kind passes unseen."""
+    side_effects: str = "None"
+    """Or "NoneOnDryRun", for a webhook that writes unless `request.dry_run` is set."""
+    timeout: int = 10
+    """In seconds, from 1 to 30."""
+    error_code: int = 500
+    """The status of the denial that an exception other than `Denied` leads to."""
+    register: bool = True
+    """If false it is only served, and `Webhooks.configuration` describes it to other clusters."""
+
+
+class MutatingWebhook(AdmissionWebhook[T]):
+    """Subclass it as `MutatingWebhook[Pod]`, or as `MutatingWebhook[Deployment | Pod]`."""
+
+    reinvocation_policy: Literal["Never", "IfNeeded"] = "Never"
+
+    async def mutate(self, obj: T, request: Admission[T], /) -> None:
+        """Edit `obj` in place, or raise `Denied`. For DELETE, `obj` is the stored object."""
+        raise NotImplementedError
+
+
+class ValidatingWebhook(AdmissionWebhook[T]):
+    """Subclass it as `ValidatingWebhook[Pod]`, or as `ValidatingWebhook[Deployment | Pod]`."""
+
+    async def validate(self, obj: T, request: Admission[T], /) -> None:
+        """Return to allow, or raise `Denied`. For DELETE, `obj` is the stored object."""
+        raise NotImplementedError
+
+
+class ConversionWebhook(Webhook[T]):
+    """Subclass it as `ConversionWebhook[WidgetV2 | WidgetV1]`, with the stored version first."""
+
+    async def convert(self, obj: T, to: type[T], /) -> T:
+        """Return `obj` as an instance of `to`, which is never its own class.
+
+        The metadata is carried over for you. Only labels and annotations may change.
+        """
+        raise NotImplementedError

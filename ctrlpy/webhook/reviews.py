@@ -1,0 +1,229 @@
+"""From a review that the API server sent to the answer, by way of a webhook."""
+
+import base64
+import traceback
+from typing import Any, Generic, Literal, TypeVar
+
+import anyio
+import anyio.lowlevel
+import msgspec
+
+from ctrlpy.api.authentication_v1 import UserInfo
+from ctrlpy.controller.outcomes import describe
+from ctrlpy.model import DecodeError, GroupVersionKind, Request, Resource
+from ctrlpy.rest import ApiError
+from ctrlpy.telemetry import metrics
+from ctrlpy.webhook import jsonpatch
+from ctrlpy.webhook.declaration import Declaration, path_of
+from ctrlpy.webhook.hooks import (
+    Admission,
+    AdmissionWebhook,
+    ConversionWebhook,
+    Denied,
+    MutatingWebhook,
+    ValidatingWebhook,
+    Webhook,
+)
+from ctrlpy.webhook.secrecy import scrub
+
+Json = dict[str, Any]
+R = TypeVar("R")
+
+VERSIONS = ("v1", "v1beta1")
+_SHARE_OF_TIMEOUT = 0.9
+"""Giving up just before the API server does lets the answer say why."""
+_REASONS = {400: "BadRequest", 403: "Forbidden", 409: "Conflict", 422: "Invalid"}
+
+
+class MalformedReview(ValueError):
+    """The body is not a review that this path can answer. The message quotes none of it."""
+
+
+class _Kind(msgspec.Struct):
+    version: str
+    kind: str
+    group: str = ""
+
+
+class _AdmissionRequest(msgspec.Struct, rename="camel"):
+    uid: str
+    kind: _Kind
+    operation: Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
+    name: str = ""
+    namespace: str = ""
+    sub_resource: str = ""
+    user_info: Json = {}
+    object: Json | None = None
+    old_object: Json | None = None
+    dry_run: bool | None = None
+
+
+class _ConversionRequest(msgspec.Struct):
+    uid: str
+    desired: str = msgspec.field(name="desiredAPIVersion")
+    objects: list[Json]
+
+
+class _Review(msgspec.Struct, Generic[R], rename="camel"):
+    api_version: str
+    kind: str
+    request: R
+
+
+async def answer(declared: Declaration, body: bytes) -> Json:
+    hook = declared.hook
+    if isinstance(hook, ConversionWebhook):
+        review = _parse(body, _ConversionRequest, "apiextensions.k8s.io", "ConversionReview")
+        response = await _convert(hook, declared, review.request)
+    else:
+        assert isinstance(hook, AdmissionWebhook)
+        review = _parse(body, _AdmissionRequest, "admission.k8s.io", "AdmissionReview")
+        response = await _admit(hook, declared, review.request)
+    response["uid"] = review.request.uid
+    return {"apiVersion": review.api_version, "kind": review.kind, "response": response}
+
+
+def _parse(body: bytes, request: Any, group: str, kind: str) -> _Review[Any]:
+    expected = f"expected an {kind}" if kind[0] == "A" else f"expected a {kind}"
+    try:
+        review: _Review[Any] = msgspec.json.decode(body, type=_Review[request])
+    except msgspec.DecodeError as error:
+        why = str(error)
+        if why.startswith("Invalid enum value"):
+            why = "unknown operation"
+        raise MalformedReview(f"{expected}: {why}") from None
+    except (RecursionError, UnicodeError):
+        raise MalformedReview(f"{expected}: the JSON is too deep or not UTF-8") from None
+    if review.kind != kind or review.api_version not in [f"{group}/{v}" for v in VERSIONS]:
+        raise MalformedReview(f"{expected} of {group}/v1 or v1beta1")
+    return review
+
+
+async def _admit(
+    hook: AdmissionWebhook[Any], declared: Declaration, request: _AdmissionRequest
+) -> Json:
+    gvk = GroupVersionKind(request.kind.group, request.kind.version, request.kind.kind)
+    sent = request.old_object if request.operation == "DELETE" else request.object
+    if gvk not in declared.kinds:
+        raise MalformedReview(f"this webhook takes only {', '.join(map(str, declared.kinds))}")
+    if sent is None:
+        raise MalformedReview("the review holds no object")
+    subject = f"{gvk.kind} {Request(request.name, request.namespace)}"
+    secret = (gvk.group, gvk.kind) == ("", "Secret")
+    kind, warnings = declared.kinds[gvk], list[str]()
+    response: Json = {"allowed": True}
+    denial = obj = None
+    try:
+        with anyio.fail_after(hook.timeout * _SHARE_OF_TIMEOUT):
+            obj = kind.from_dict(sent)
+            admission = _admission(kind, request, warnings)
+            if patch := await _call(hook, obj, admission, sent):
+                encoded = base64.b64encode(msgspec.json.encode(patch)).decode()
+                response |= {"patchType": "JSONPatch", "patch": encoded}
+    except Denied as error:
+        denial = error
+    except Exception as error:
+        message = _report(hook, error, subject, secret=secret)
+        if hook.failure_policy == "Ignore":
+            warnings.append(message)
+        else:
+            denial = Denied(message, code=hook.error_code)
+
+    def safe(text: str) -> str:
+        if not secret:
+            return text
+        return scrub(text, (request.object, request.old_object, obj and obj.to_dict()))
+
+    if denial:
+        status = {"code": denial.code, "message": safe(str(denial))}
+        response = {"allowed": False, "status": status | {"reason": _REASONS.get(denial.code, "")}}
+    hook.log.debug(
+        "reviewed", operation=request.operation, object=subject, allowed=response["allowed"]
+    )
+    # The API server drops a warning that holds a line break.
+    return response | {"warnings": [" ".join(safe(text).split()) for text in warnings]}
+
+
+def _admission(
+    kind: type[Resource], request: _AdmissionRequest, warnings: list[str]
+) -> Admission[Resource]:
+    return Admission(
+        operation=request.operation,
+        name=request.name,
+        namespace=request.namespace,
+        subresource=request.sub_resource,
+        old=None if request.old_object is None else kind.from_dict(request.old_object),
+        dry_run=bool(request.dry_run),
+        user=UserInfo.from_dict(request.user_info),
+        _warnings=warnings,
+    )
+
+
+async def _call(
+    hook: AdmissionWebhook[Any], obj: Resource, admission: Admission[Resource], sent: Json
+) -> list[jsonpatch.Operation]:
+    call: Any = hook.validate if isinstance(hook, ValidatingWebhook) else None
+    before = None
+    if isinstance(hook, MutatingWebhook):
+        call = hook.mutate
+        before = None if admission.operation == "DELETE" else obj.to_dict()
+    returned = await call(obj, admission)
+    # `return False` must not allow a request, nor a returned copy be dropped unnoticed.
+    if returned is not None and returned is not obj:
+        raise TypeError(f"{call.__name__} must return None: edit the object, or raise Denied")
+    return [] if before is None else list(jsonpatch.diff(sent, before, obj.to_dict()))
+
+
+async def _convert(
+    hook: ConversionWebhook[Any], declared: Declaration, request: _ConversionRequest
+) -> Json:
+    versions = {gvk.api_version: kind for gvk, kind in declared.kinds.items()}
+    converted = []
+    for sent in request.objects:
+        source = versions.get(str(sent.get("apiVersion")))
+        target = versions.get(request.desired)
+        subject = next(iter(declared.kinds)).kind
+        try:
+            if source is None or target is None:
+                raise Denied(f"{hook.name} converts only between {', '.join(versions)}")
+            obj = source.from_dict(sent)
+            subject = str(obj)
+            result = obj if source is target else await hook.convert(obj, target)
+            if not isinstance(result, target):
+                raise TypeError(f"convert must return a {target.__name__}, not {result!r}")
+            converted.append(_with_metadata(result, sent.get("metadata") or {}))
+        except Exception as error:
+            why = str(error) if isinstance(error, Denied) else _report(hook, error, subject)
+            return {"result": {"status": "Failure", "message": why}}
+        # A list may hold thousands of objects, and admissions must get their turn.
+        await anyio.lowlevel.checkpoint()
+    return {"result": {"status": "Success"}, "convertedObjects": converted}
+
+
+def _with_metadata(result: Resource, original: Json) -> Json:
+    body = result.to_dict()
+    given, metadata = body.get("metadata", {}), dict(original)
+    for field in ("labels", "annotations"):
+        # Metadata that was carried over may have had keys removed. Fresh metadata only adds.
+        carried_over = given.keys() - {"labels", "annotations"}
+        kept = {} if carried_over else original.get(field) or {}
+        metadata[field] = kept | (given.get(field) or {})
+    return body | {"metadata": metadata}
+
+
+def _report(hook: Webhook[Any], error: Exception, subject: str, *, secret: bool = False) -> str:
+    """Log an exception, and return what the requester may be told of it."""
+    metrics.WEBHOOK_PANICS.labels(path_of(hook)).inc()
+    if secret and not isinstance(error, DecodeError):
+        # The text may quote a value in any form, so only the type and the place are logged.
+        frames = traceback.extract_tb(error.__traceback__)
+        where = [f"{frame.filename}:{frame.lineno}" for frame in frames]
+        hook.log.error("webhook failed", object=subject, error=type(error).__name__, where=where)
+    else:
+        hook.log.error("webhook failed", object=subject, error=describe(error), exc_info=error)
+    why = f"{type(error).__name__}; see the operator's log"
+    if isinstance(error, TimeoutError):
+        why = "it ran out of time"
+    elif isinstance(error, ApiError | DecodeError):
+        why = str(error)
+    return f"{hook.name} failed on {subject}: {why}"
