@@ -1,6 +1,6 @@
 """Files to objects."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -19,16 +19,25 @@ def load(path: str | PathLike[str]) -> list[Unstructured]:
     return objects
 
 
-def render(path: str | PathLike[str], variables: Mapping[str, object]) -> list[Unstructured]:
+def render(
+    path: str | PathLike[str],
+    variables: Mapping[str, object],
+    *,
+    edit_plain: Callable[[Unstructured], object] | None = None,
+) -> list[Unstructured]:
     """Like `load`, but files ending in `.j2` are Jinja2 templates.
 
-    What `{{ }}` puts out is a value and never YAML, wherever it stands.
+    What `{{ }}` puts out is a value and never YAML, wherever it stands. `edit_plain` is called
+    with each object of the other files, which cannot use the variables, to edit it in place.
     """
     root = Path(path)
     objects: list[Unstructured] = []
     for file in find_files(root):
         if not is_template(file):
-            objects += _load_file(file)
+            for obj in _load_file(file):
+                if edit_plain:
+                    edit_plain(obj)
+                objects.append(obj)
             continue
         from ctrlpy.manifests.templates import run_template
 
