@@ -17,6 +17,7 @@ from ctrlpy import (
     Ownership,
     OwnershipError,
     PatchHelper,
+    ReadOnlyClient,
     Reconciler,
     RefManager,
     Request,
@@ -79,10 +80,11 @@ class EtcdReconciler(Reconciler[Etcd]):
 
     async def finalize(self, etcd: Etcd) -> Result | None:
         async with self._reporting(etcd):
-            for workload in await self._workloads(etcd):
+            # No garbage collector would catch a StatefulSet that the cache has yet to see.
+            for workload in await _workloads(self.client.live, etcd):
                 if not workload.deleting:
                     await self.client.delete(workload, if_unchanged=True)
-            if await self._workloads(etcd):
+            if await _workloads(self.client.live, etcd):
                 return Result(requeue_after=30)
             await secrets.free_unused(self.client, etcd.namespace, leaving=etcd)
         return None
@@ -113,17 +115,13 @@ class EtcdReconciler(Reconciler[Etcd]):
         except Exception as error:
             failure = error
         etcd.status.last_error = (str(failure) or repr(failure)) if failure else None
-        status.report(etcd, choose_workload(etcd, await self._workloads(etcd)))
+        status.report(etcd, choose_workload(etcd, await _workloads(self.client, etcd)))
         if failure:
             raise failure
 
     def _warn(self, etcd: Etcd, notes: Iterable[str]) -> None:
         if message := "; ".join(notes):
             self.events.warning(etcd, "FieldsIgnored", message)
-
-    async def _workloads(self, etcd: Etcd) -> list[StatefulSet]:
-        workloads = await self.client.list(StatefulSet, namespace=etcd.namespace)
-        return [each for each in workloads if ANNOTATED.is_owned_by(each, etcd)]
 
     async def _claim(self, etcd: Etcd) -> Layout:
         """Everything is claimed first, so that nothing is created or deleted after an error."""
@@ -186,6 +184,12 @@ class EtcdReconciler(Reconciler[Etcd]):
         """The Etcds that may adopt `obj`, or wait for its name."""
         etcds = await self.client.list(Etcd, namespace=obj.namespace, skip_undecodable=True)
         return [etcd.key for etcd in etcds if _concerns(etcd, obj)]
+
+
+async def _workloads(client: ReadOnlyClient, etcd: Etcd) -> list[StatefulSet]:
+    """All that are the Etcd's, whether or not its selector still matches them."""
+    workloads = await client.list(StatefulSet, namespace=etcd.namespace)
+    return [each for each in workloads if ANNOTATED.is_owned_by(each, etcd)]
 
 
 def _ownership(kind: type[Resource]) -> Ownership:
