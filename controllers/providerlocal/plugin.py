@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from controllers.providerlocal import heartbeat, kinds, worker
+from controllers.providerlocal import controlplane, heartbeat, kinds, startup, webhooks, worker
 from controllers.providerlocal.addons import SeedAddOnReconciler, ShootAddOnReconciler
 from controllers.providerlocal.backup.bucket import BackupBucketReconciler
 from controllers.providerlocal.backup.entry import BackupEntryReconciler
@@ -13,6 +13,7 @@ from controllers.providerlocal.backup.folder import BackupFolder
 from controllers.providerlocal.cluster import Cluster
 from controllers.providerlocal.dns.ingress import IngressReconciler
 from controllers.providerlocal.dns.record import DNSRecordReconciler
+from controllers.providerlocal.healthcheck import HealthReconciler
 from controllers.providerlocal.loadbalancers import ServiceReconciler
 from controllers.providerlocal.managedresources import ManagedResource
 from controllers.providerlocal.networkpolicies import (
@@ -40,6 +41,7 @@ class ProviderLocalPlugin(Plugin[ProviderLocalOptions]):
         kinds.Extension,
         kinds.Infrastructure,
         kinds.OperatingSystemConfig,
+        controlplane.ControlPlane,
         worker.Worker,
         *worker.MACHINE_KINDS,
     )
@@ -62,10 +64,15 @@ class ProviderLocalPlugin(Plugin[ProviderLocalOptions]):
         manager.add(OperatingSystemConfigReconciler(options))
         manager.add(SeedAddOnReconciler(options))
         manager.add(ShootAddOnReconciler(options))
+        shoot_webhooks = webhooks.add_to(manager)
+        controlplane.add_to(manager, options, shoot_webhooks)
+        worker.add_to(manager, options)
+        manager.add(HealthReconciler())
+        startup.add_to(manager, options)
         self._add_heartbeat(manager)
 
     def stand_ins(self) -> Sequence[Reconciler[Any]]:
-        return [ResourceManagerStandIn()]
+        return [ResourceManagerStandIn(), worker.MachineControllerStandIn()]
 
     def _add_backups(self, manager: Manager) -> None:
         default = None if manager.in_sandbox else _BACKUP_FOLDER

@@ -1,0 +1,5 @@
+"""The health conditions of Workers."""
+
+from controllers.providerlocal.healthcheck.reconciler import HealthReconciler
+
+__all__ = ["HealthReconciler"]
