@@ -44,7 +44,7 @@ class Watch:
         scope: WatchScope,
         namespaces: Sequence[str],
         state: Signal,
-        on_rewind: Callable[[], None] = lambda: None,
+        on_rewind: Callable[[], None],
     ) -> None:
         self.scope = scope
         self.resource: ApiResource | None = None
