@@ -67,6 +67,11 @@ class Assembly:
         self._ran = False
 
     @property
+    def namespaces(self) -> Sequence[str]:
+        """Those that this manager is limited to. Empty means all."""
+        return self._cluster.cache.namespaces
+
+    @property
     def webhooks(self) -> "Webhooks":
         """The options, CA bundle and registration that this manager's webhooks share."""
         if self._webhooks is None:

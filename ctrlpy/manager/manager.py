@@ -188,8 +188,8 @@ class Manager(Assembly):
                 # Taking and releasing the Lease may themselves be reviewed by a webhook.
                 hooks = await stack.enter_async_context(webhooks._serving())
                 self.health.add_readiness("webhook-server", hooks.check)
-                lease, namespaces = self._lease if elector else None, self._cluster.cache.namespaces
-                self._runnables[True].append(functools.partial(hooks.lead, namespaces, lease))
+                lease = self._lease if elector else None
+                self._runnables[True].append(functools.partial(hooks.lead, self.namespaces, lease))
             if elector:
                 stack.push_async_callback(elector.release)
             if self._health_address:

@@ -67,6 +67,11 @@ WATCH_RESTARTS = Counter(
     "Watches that broke off, routine renewals not counted.",
     ["kind", "reason"],
 )
+HOT_LOOPS = Counter(
+    "ctrlpy_hot_loops_total",
+    "Objects found to be written over and over, with the field and who reverts it.",
+    ["controller", "kind", "field", "field_manager"],
+)
 EVENTS_DROPPED = Counter("ctrlpy_events_dropped_total", "Kubernetes Events that were not stored.")
 LOOP_LAG_SECONDS = Histogram(
     "ctrlpy_event_loop_lag_seconds",

@@ -97,15 +97,16 @@ class Registrar:
             await client.delete(found)
 
     async def _wire(self, client: Client, hook: Webhook[Any], bundle: bytes | None) -> None:
-        crd = await client.live.get(CRD, crd_name(hook))
-        present = crd["spec"].get("conversion") or {}
+        name = crd_name(hook)
+        crd = await client.live.find(CRD, name)
+        present = crd["spec"].get("conversion", {}) if crd else {}
         target = present.get("webhook", {}).get("clientConfig", {})
         address = target.get("url") or target.get("service", {}).get("path") or ""
-        if not (self._in_sandbox or address.endswith(path_of(hook))):
-            if crd.name not in self._unwired:
+        if crd is None or not (self._in_sandbox or address.endswith(path_of(hook))):
+            if name not in self._unwired:
                 hint = f"pass --install-crds, or point spec.conversion at the path {path_of(hook)}"
-                log.warning("a CRD does not use our conversion webhook", crd=crd.name, hint=hint)
-            self._unwired.add(crd.name)
+                log.warning("no CRD uses our conversion webhook", crd=name, hint=hint)
+            self._unwired.add(name)
             return
         wanted = configuration.conversion(hook, self._settings, bundle)
         config = wanted["webhook"]["clientConfig"]

@@ -9,7 +9,7 @@ import anyio.lowlevel
 import msgspec
 
 from ctrlpy.api.authentication_v1 import UserInfo
-from ctrlpy.controller.outcomes import describe
+from ctrlpy.controller.outcomes import describe, trace_fields
 from ctrlpy.model import DecodeError, GroupVersionKind, Request, Resource
 from ctrlpy.rest import ApiError
 from ctrlpy.telemetry import metrics
@@ -214,13 +214,15 @@ def _with_metadata(result: Resource, original: Json) -> Json:
 def _report(hook: Webhook[Any], error: Exception, subject: str, *, secret: bool = False) -> str:
     """Log an exception, and return what the requester may be told of it."""
     metrics.WEBHOOK_PANICS.labels(path_of(hook)).inc()
-    if secret and not isinstance(error, DecodeError):
+    if secret:
         # The text may quote a value in any form, so only the type and the place are logged.
         frames = traceback.extract_tb(error.__traceback__)
         where = [f"{frame.filename}:{frame.lineno}" for frame in frames]
         hook.log.error("webhook failed", object=subject, error=type(error).__name__, where=where)
     else:
-        hook.log.error("webhook failed", object=subject, error=describe(error), exc_info=error)
+        hook.log.error(
+            "webhook failed", object=subject, error=describe(error), **trace_fields(error)
+        )
     why = f"{type(error).__name__}; see the operator's log"
     if isinstance(error, TimeoutError):
         why = "it ran out of time"

@@ -3,7 +3,9 @@
 import asyncio
 import json
 import logging
+import socket
 import ssl
+from datetime import timedelta
 
 import aiohttp
 import pytest
@@ -27,7 +29,7 @@ from ctrlpy.webhook import (
 )
 from ctrlpy.webhook.registration import CRD
 from examples.webhook import PinnedImages, TeamLabel
-from tests.widgets import named
+from tests.widgets import install, named
 
 
 def deployment(namespace, name="web", image="web:1", replicas=2):
@@ -358,3 +360,34 @@ async def test_versions_are_converted_also_after_a_restart(operate, client, name
     await operate(Bolts(), BoltConversion())
     assert set(await eventually(lambda: seen)) == {"M8"}
     await client.delete(stored)
+
+
+async def test_outside_a_sandbox_only_a_crd_that_names_the_webhook_is_kept_current(
+    operate, client, caplog
+):
+    class NutV1(BoltV1, kind="Nut"):
+        pass
+
+    class NutV2(BoltV2, kind="Nut"):
+        pass
+
+    class Nuts(ConversionWebhook[NutV2 | NutV1]):
+        async def convert(self, nut, to):
+            return to()
+
+    async def conversion():
+        return (await client.get(CRD, crd.name))["spec"]["conversion"]
+
+    async def has_bundle():
+        return "caBundle" in (await conversion())["webhook"]["clientConfig"]
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        url = f"https://127.0.0.1:{free.getsockname()[1]}"
+    options = WebhookOptions(url=url, overlap=timedelta(seconds=2))
+    crd = await install(client, NutV2, NutV1)
+    await operate(Nuts(), webhooks=options, in_sandbox=False, least_privilege=True)
+    assert "no CRD uses our conversion webhook" in caplog.text
+    assert await conversion() == {"strategy": "None"}
+    webhook = {"clientConfig": {"url": f"{url}/nuts"}, "conversionReviewVersions": ["v1"]}
+    await client.patch(crd, {"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}})
+    await eventually(has_bundle)

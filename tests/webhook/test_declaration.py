@@ -1,0 +1,85 @@
+"""Mistakes in a webhook or its options show before anything runs."""
+
+import subprocess
+import sys
+from datetime import timedelta
+
+import pytest
+
+from ctrlpy import Manager
+from ctrlpy.api.core_v1 import ConfigMap, Pod
+from ctrlpy.cli.rehearsal import _NOWHERE
+from ctrlpy.webhook import ConversionWebhook, MutatingWebhook, WebhookOptions
+
+
+class Hook(MutatingWebhook[Pod]):
+    async def mutate(self, obj, request):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("attributes", "message"),
+    [
+        ({"mutate": lambda *_: None}, "async def"),
+        ({"name": "Big Name"}, "lower-case"),
+        ({"path": "pods"}, "like /mutate/pods"),
+        ({"operations": "CREATE"}, r"write \['CREATE'\]"),
+        ({"operations": ["PATCH"]}, "must be from CREATE"),
+        ({"subresources": ["scale"]}, "subresource_of"),
+        ({"failure_policy": "fail"}, "'Fail' or 'Ignore'"),
+        ({"timeout": 31}, "1 to 30"),
+        ({"qualified_name": "a.b"}, "three parts"),
+        ({"object_selector": "a in"}, "object_selector: cannot read"),
+        ({"namespace_selector": "a>1"}, "cannot compare"),
+    ],
+)
+def test_a_faulty_webhook_is_refused(attributes, message):
+    with pytest.raises(TypeError, match=f"Faulty: .*{message}"):
+        Manager(type("Faulty", (Hook,), attributes)(), config=_NOWHERE)
+
+
+def test_kinds_and_names_must_make_sense():
+    class Mixed(ConversionWebhook[Pod | ConfigMap]):
+        async def convert(self, obj, to):
+            return obj
+
+    with pytest.raises(TypeError, match="several versions of one kind"):
+        Manager(Mixed(), config=_NOWHERE)
+    with pytest.raises(TypeError, match="the same name or path"):
+        Manager(Hook(), Hook(), config=_NOWHERE)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "outside a cluster, give --webhook-url"),
+        ({"mode": "url"}, "needs --webhook-url"),
+        ({"url": "http://localhost"}, "the URL must be like"),
+        ({"url": "localhost", "overlap": timedelta(days=11)}, "a third of the lifetime"),
+        ({"url": "localhost", "register": False}, "--webhook-cert-dir"),
+    ],
+)
+async def test_faulty_options_are_refused(options, message):
+    with pytest.raises(TypeError, match=message):
+        await Manager(Hook(), config=_NOWHERE, webhooks=WebhookOptions(**options)).run()
+
+
+def test_url_mode_listens_on_loopback_at_the_port_of_the_url():
+    manager = Manager(Hook(), config=_NOWHERE, webhooks=WebhookOptions(url="localhost:8444"))
+    options = manager.webhooks.options
+    assert (options.mode, options.host, options.port) == ("url", "127.0.0.1", 8444)
+
+
+def test_an_operator_without_webhooks_does_not_import_them():
+    program = """
+import sys
+from ctrlpy.cli.operator import command
+from ctrlpy.cli.rehearsal import rehearse
+from examples.widget import WidgetReconciler
+
+command([WidgetReconciler()])
+rehearse([WidgetReconciler()])._check()
+print([name for name in ("ctrlpy.webhook", "aiohttp.web", "cryptography") if name in sys.modules])
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.stdout == "[]\n", result.stderr
