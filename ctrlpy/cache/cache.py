@@ -33,7 +33,9 @@ class Cache:
         return next((w for w in self.watches if w.scope == scope), None) or self.add(scope)
 
     def add(self, scope: WatchScope) -> Watch:
-        watch = Watch(self._connection, self._discovery, scope, self.namespaces, self.state)
+        watch = Watch(
+            self._connection, self._discovery, scope, self.namespaces, self.state, self.invalidate
+        )
         self.watches.append(watch)
         for group_kind in {(gvk.group, gvk.kind) for gvk in scope.versions}:
             self._by_kind.setdefault(group_kind, []).append(watch)
@@ -68,6 +70,14 @@ class Cache:
             await watch.wait_readable()
             for informer in list(watch.informers.values()):
                 await informer.catch_up()
+
+    def peek(self, gvk: GroupVersionKind, key: Request) -> Entry | None:
+        """The whole object as cached now, without waiting for doubts to be cleared."""
+        for informer in self._informers(gvk, key.namespace):
+            entry = informer.store.visible.get(key)
+            if entry and entry.gvk == gvk and not informer.query.metadata_only:
+                return entry
+        return None
 
     def written(self, entry: Entry, *, metadata_only: bool) -> None:
         for informer in self._informers(entry.gvk, entry.key.namespace):

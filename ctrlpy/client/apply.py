@@ -8,9 +8,10 @@ import msgspec
 from ctrlpy import owners
 from ctrlpy.cache.entry import Entry
 from ctrlpy.client.agreement import agrees, digest, digest_annotation
-from ctrlpy.client.cluster import Target
 from ctrlpy.client.reader import Reader
-from ctrlpy.client.writer import APPLY_PATCH, Write, Writer
+from ctrlpy.client.target import Target
+from ctrlpy.client.write import APPLY_PATCH, Write
+from ctrlpy.client.writer import Writer
 from ctrlpy.model import MetadataOnly, Request, Resource, Unstructured
 from ctrlpy.ownership import ByAnnotations, Ownership
 from ctrlpy.rest import AlreadyExists, ApiResource, Conflict
@@ -90,6 +91,7 @@ async def apply(
             content_type=APPLY_PATCH,
             params={"force": "true"},
             based_on=guard.get("resourceVersion", ""),
+            before=existing,
             repeatable=True,
             dry_run=dry_run,
         )

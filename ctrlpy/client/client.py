@@ -8,15 +8,19 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypeVar, cast
 from ctrlpy.cache.entry import Entry
 from ctrlpy.cache.watch import Watch
 from ctrlpy.client import apply as applying
-from ctrlpy.client.cluster import Cluster, Target
+from ctrlpy.client.cluster import Cluster
+from ctrlpy.client.dryrun import current_plan
 from ctrlpy.client.follow import follow
 from ctrlpy.client.reader import Reader
 from ctrlpy.client.reading import ReadOnlyClient, gvk_of
 from ctrlpy.client.subresource import Subresource
-from ctrlpy.client.writer import MERGE_PATCH, Write, Writer
+from ctrlpy.client.target import Target
+from ctrlpy.client.traced import connection_to
+from ctrlpy.client.write import MERGE_PATCH, Write
+from ctrlpy.client.writer import Writer
 from ctrlpy.model import Labels, MetadataOnly, Request, Resource, Selector, Unstructured
 from ctrlpy.ownership import ByReference, Ownership
-from ctrlpy.rest import Config, Conflict, Connection, NotFound, Timers, to_wire
+from ctrlpy.rest import Config, Conflict, NotFound, Timers, to_wire
 from ctrlpy.telemetry.context import write_guard
 
 if TYPE_CHECKING:
@@ -56,8 +60,13 @@ class Client(ReadOnlyClient):
         timers: Timers | None = None,
     ) -> AsyncIterator[Self]:
         """A client without a manager: for scripts, tests and second clusters."""
-        async with Connection(config or Config.load(), timers=timers or Timers()) as connection:
-            yield cls(Cluster(connection), field_manager)
+        async with connection_to(config or Config.load(), timers) as connection:
+            yield cls(Cluster(connection, plan=current_plan.get()), field_manager)
+
+    @property
+    def dry_run(self) -> bool:
+        """True in a dry run, where no write is stored. Leave the world outside alone then, too."""
+        return self._cluster.dry_run is not None
 
     def with_field_manager(self, name: str) -> "Client":
         """A client that shares this one's cache and connections, and writes under another name."""
@@ -240,13 +249,17 @@ class Client(ReadOnlyClient):
 
         Exec, attach and port-forward need `websocket`. The cache is not told of its writes.
         """
-        connection = self._cluster.connection
-        return connection.api_client(websocket=websocket, before_send=write_guard.get())
+        guard = _refuse_in_dry_run if self.dry_run else write_guard.get()
+        return self._cluster.connection.api_client(websocket=websocket, before_send=guard)
 
     async def _target(self, obj: Resource, subresource: str | None) -> Target:
         if subresource in ("scale", "token", "eviction", "binding"):
             raise ValueError(f'for the {subresource} of {obj}, use client.subresource(obj, "…")')
         return await self._cluster.target(obj.gvk, obj.key, subresource)
+
+
+def _refuse_in_dry_run() -> None:
+    raise RuntimeError("an ApiClient may only read in a dry run: check client.dry_run first")
 
 
 def _native(obj: T) -> T:

@@ -2,47 +2,25 @@
 
 import time
 from collections.abc import Sequence
-from typing import NamedTuple, Self
 
 from ctrlpy.cache.cache import Cache
+from ctrlpy.client.dryrun import Plan, DryRun
+from ctrlpy.client.target import Target
 from ctrlpy.model import GroupVersionKind, Request
-from ctrlpy.rest import ApiResource, Connection, Discovery
-
-
-class Target(NamedTuple):
-    """The object that a request is about. A collection has no name."""
-
-    resource: ApiResource
-    key: Request
-    subresource: str | None = None
-
-    @classmethod
-    def of(cls, resource: ApiResource, key: Request, subresource: str | None = None) -> Self:
-        if not resource.namespaced:
-            key = Request(key.name)
-        elif not key.namespace:
-            subject = f"{resource.gvk.kind} {key.name}".rstrip()
-            raise ValueError(f"{subject} needs a namespace, and none was given")
-        return cls(resource, key, subresource)
-
-    @property
-    def path(self) -> str:
-        return self.resource.path(self.key.namespace or None, self.key.name, self.subresource)
-
-    @property
-    def collection_path(self) -> str:
-        return self.resource.path(self.key.namespace or None)
-
-    def __str__(self) -> str:
-        subject = f"{self.resource.gvk.kind} {self.key}"
-        return f"{self.subresource} of {subject}" if self.subresource else subject
+from ctrlpy.rest import Connection, Discovery
 
 
 class Cluster:
-    def __init__(self, connection: Connection, *, namespaces: Sequence[str] = ()) -> None:
+    def __init__(
+        self, connection: Connection, *, namespaces: Sequence[str] = (), plan: Plan | None = None
+    ) -> None:
+        """With a `plan`, no write is stored: each is tried and added to the plan."""
         self.connection = connection
         self.discovery = Discovery(connection)
         self.cache = Cache(connection, self.discovery, namespaces=namespaces)
+        self.dry_run = DryRun(connection, plan) if plan else None
+        if self.dry_run:
+            self.discovery = self.dry_run.discovery
         self.last_write = time.monotonic()
 
     async def target(

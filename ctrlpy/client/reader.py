@@ -8,7 +8,8 @@ from ctrlpy.cache.index import by_namespace, by_owner
 from ctrlpy.cache.listing import Query, accept, list_pages
 from ctrlpy.cache.store import Store
 from ctrlpy.cache.watch import Watch
-from ctrlpy.client.cluster import Cluster, Target
+from ctrlpy.client.cluster import Cluster
+from ctrlpy.client.target import Target
 from ctrlpy.model import GroupVersionKind, Request, Selector
 from ctrlpy.rest import Expired, KindNotServed, NotFound
 
@@ -41,6 +42,8 @@ class Reader:
     async def find(
         self, gvk: GroupVersionKind, key: Request, *, metadata_only: bool = False
     ) -> Entry | None:
+        if planned := self._planned(gvk, key):
+            return planned[0]
         watches = self._watches(gvk)
         for watch in watches if len(watches) == 1 else self._unless_rivals(watches, key.namespace):
             await watch.wait_readable()
@@ -58,6 +61,8 @@ class Reader:
     async def find_live(
         self, gvk: GroupVersionKind, key: Request, *, metadata_only: bool = False
     ) -> Entry | None:
+        if planned := self._planned(gvk, key):
+            return planned[0]
         target = await self._cluster.target(gvk, key)
         try:
             response = await self._cluster.connection.request(
@@ -75,6 +80,14 @@ class Reader:
     ) -> Iterable[Entry]:
         if wanted.index:
             return await self._list_by_index(gvk, wanted, *wanted.index)
+        stored = await self._select_stored(gvk, wanted, metadata_only)
+        if (dry_run := self._cluster.dry_run) and not wanted.fields:
+            return [entry for entry in dry_run.overlay(gvk, stored) if wanted.admits(entry)]
+        return stored
+
+    async def _select_stored(
+        self, gvk: GroupVersionKind, wanted: Filter, metadata_only: bool
+    ) -> Iterable[Entry]:
         for watch in self._unless_rivals(self._watches(gvk), wanted.namespace):
             await watch.wait_readable()
             if watch.absent and gvk in watch.scope.versions:
@@ -94,6 +107,13 @@ class Reader:
         except KindNotServed:
             return False
         return True
+
+    def _planned(self, gvk: GroupVersionKind, key: Request) -> list[Entry | None]:
+        """What a dry run's pass has made of the object, if it has written it."""
+        if (dry_run := self._cluster.dry_run) is None:
+            return []
+        planned = dry_run.planned(gvk)
+        return [planned[each] for each in (key, Request(key.name)) if each in planned]
 
     def _watches(self, gvk: GroupVersionKind) -> Sequence[Watch]:
         if self._live:

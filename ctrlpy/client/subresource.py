@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from ctrlpy.client.cluster import Target
-from ctrlpy.client.writer import MERGE_PATCH, Verb, Write, Writer
+from ctrlpy.client.target import Target
+from ctrlpy.client.write import MERGE_PATCH, Verb, Write
+from ctrlpy.client.writer import Writer
 from ctrlpy.model import Resource
 
 T = TypeVar("T", bound=Resource)

@@ -1,40 +1,23 @@
 """Every write goes through here, so that the cache and the running pass hear of its outcome."""
 
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Sequence
+from dataclasses import replace
 
 import msgspec
 
 from ctrlpy.cache.entry import Entry, Header, read_entry, read_header, read_page
 from ctrlpy.cache.listing import accept
-from ctrlpy.client.cluster import Cluster, Target
+from ctrlpy.client.cluster import Cluster
+from ctrlpy.client.write import MERGE_PATCH, Effect, Write
 from ctrlpy.model import Request
+from ctrlpy.model.changes import FieldChange, changes
 from ctrlpy.model.encoding import encode_value
 from ctrlpy.rest import AlreadyExists, ApiError, Conflict, NotFound, Response
 from ctrlpy.telemetry.context import OwnWrite, current_pass, write_guard
 
-MERGE_PATCH = "application/merge-patch+json"
-APPLY_PATCH = "application/apply-patch+yaml"
-
-Verb = Literal["create", "update", "patch", "apply", "delete", "deletecollection"]
 _METHODS = {"create": "POST", "update": "PUT", "patch": "PATCH", "apply": "PATCH"}
 _encode = msgspec.json.Encoder(enc_hook=encode_value).encode
-
-
-@dataclass(slots=True, kw_only=True)
-class Write:
-    verb: Verb
-    target: Target
-    body: Any
-    content_type: str = "application/json"
-    params: Mapping[str, str] | None = None
-    based_on: str = ""
-    """The resource version that the body demands, if any."""
-    repeatable: bool = False
-    metadata_only: bool = False
-    dry_run: bool = False
 
 
 class _Details(msgspec.Struct):
@@ -53,6 +36,11 @@ class Writer:
 
     async def change(self, write: Write) -> Entry:
         """Send a write that is answered with the object."""
+        if (dry_run := self.cluster.dry_run) and not write.dry_run:
+            return await dry_run.change(replace(write, dry_run=True), self._send)
+        before = write.before or self.cluster.cache.peek(
+            write.target.resource.gvk, write.target.key
+        )
         response = await self._send(write)
         header = read_header(response.body)
         entry = read_entry(write.target.resource.gvk, response.body, header)
@@ -61,20 +49,28 @@ class Writer:
             if entry.resource_version != write.based_on:
                 self._note_activity(write)
                 _claim(write, entry, created=response.status == 201)
+            self._report(write, "created" if response.status == 201 else "", before, entry)
         return entry
 
     async def act(self, write: Write) -> bytes:
         """Send a write to a subresource that answers with something else than the object."""
+        if (dry_run := self.cluster.dry_run) and not write.dry_run:
+            return await dry_run.act(replace(write, dry_run=True), self._send)
         response = await self._send(write)
         if not write.dry_run:
             self.cluster.cache.doubt(write.target.resource.gvk, write.target.key)
+            self._report(write, "")
             self._note_activity(write)
         return response.body
 
     async def delete(self, write: Write) -> None:
+        if (dry_run := self.cluster.dry_run) and not write.dry_run:
+            await dry_run.delete(replace(write, dry_run=True), self._send)
+            return
         body = (await self._send(write)).body
         if write.dry_run:
             return
+        self._report(write, "")
         self._note_activity(write)
         gvk, key, cache = write.target.resource.gvk, write.target.key, self.cluster.cache
         status = msgspec.json.decode(body, type=_Status)
@@ -115,7 +111,29 @@ class Writer:
                 self.cluster.discovery.forget(gvk)
             if not write.dry_run and _casts_doubt(error, write):
                 self.cluster.cache.doubt(gvk, target.key)
+            self._report(write, f"failed with {type(error).__name__}")
             raise
+
+    def _report(
+        self, write: Write, outcome: str, before: Entry | None = None, after: Entry | None = None
+    ) -> None:
+        """Tell the running pass, for its history."""
+        if (running := current_pass.get()) is None or running.ended:
+            return
+        if before and write.based_on not in ("", before.resource_version):
+            before = None
+        changed = _changes(write, before, after) if after and not outcome else ()
+        running.effects.append(
+            Effect(
+                verb=write.verb,
+                target=write.target,
+                field_manager=self.field_manager,
+                changes=changed or (),
+                outcome="no change" if after and not outcome and changed == [] else outcome,
+                before=before,
+                after=after,
+            )
+        )
 
     def _record(self, write: Write, entry: Entry, header: Header) -> None:
         cache = self.cluster.cache
@@ -136,6 +154,17 @@ class Writer:
             self.cluster.last_write = time.monotonic()
 
 
+def _changes(write: Write, before: Entry | None, after: Entry) -> Sequence[FieldChange] | None:
+    """None if that cannot be known."""
+    if after.resource_version == (before.resource_version if before else write.based_on):
+        return []
+    if before and not write.metadata_only:
+        return changes(msgspec.json.decode(before.raw), msgspec.json.decode(after.raw))
+    if write.content_type == MERGE_PATCH:
+        return changes({}, encode_value(write.body)) or None
+    return None
+
+
 def _casts_doubt(error: BaseException, write: Write) -> bool:
     """Whether the write may have landed, or its refusal shows that the cache is behind."""
     if not isinstance(error, ApiError) or error.may_have_landed:
@@ -146,7 +175,7 @@ def _casts_doubt(error: BaseException, write: Write) -> bool:
 
 def _claim(write: Write, entry: Entry, *, created: bool) -> None:
     """Tell the running pass which version is the echo of its own write."""
-    if (running := current_pass.get()) is None:
+    if (running := current_pass.get()) is None or running.ended:
         return
     if created or write.based_on:
         running.writes.append(OwnWrite(entry.uid, entry.resource_version))

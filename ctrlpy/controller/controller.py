@@ -2,8 +2,6 @@
 
 import asyncio
 import operator
-import os
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,16 +11,15 @@ from ctrlpy.cache.entry import Entry
 from ctrlpy.cache.watch import Watch
 from ctrlpy.client import Client
 from ctrlpy.client.cluster import Cluster
-from ctrlpy.client.reader import Reader
-from ctrlpy.controller import passes
 from ctrlpy.controller.declaration import declare
 from ctrlpy.controller.feed import Feed
+from ctrlpy.controller.journal import Journal
 from ctrlpy.controller.outcomes import Outcomes
-from ctrlpy.controller.reconciler import Reconciler, Result
+from ctrlpy.controller.reconciler import Reconciler
+from ctrlpy.controller.runner import Runner
 from ctrlpy.events import Events, EventSink
 from ctrlpy.model import Request
 from ctrlpy.telemetry import metrics
-from ctrlpy.telemetry.context import Pass, current_pass
 from ctrlpy.telemetry.logs import get_logger
 from ctrlpy.workqueue import Item, QueueClosed, WorkQueue
 
@@ -35,7 +32,7 @@ class Controller:
         self.reconciler = reconciler
         self.started = False
         self._cluster = cluster
-        self._concurrency = reconciler.concurrency or concurrency
+        self.concurrency = reconciler.concurrency or concurrency
         self._log = reconciler.log = get_logger(type(reconciler).__module__, controller=name)
         own_watches: list[Watch] = []
         reconciler.client = Client(cluster, name, own_watches)
@@ -45,15 +42,18 @@ class Controller:
             name=name, group=operator.attrgetter("namespace")
         )
         self.outcomes = Outcomes(reconciler, self.queue)
+        self.journal = Journal(reconciler)
         self.feed = Feed(self.declaration, cluster.cache, self.queue, self._log)
+        self.feed.on_ignored = self.journal.history.note_ignored
         own_watches.extend(watch for _, watch in self.feed.watches)
         self.watch = self.feed.watches[0][1]
         """The watch on the reconciled kind."""
         self._announced: list[str] = []
         self._stopping = False
-        self._active = metrics.ACTIVE_WORKERS.labels(name)
-        self._seconds = metrics.RECONCILE_SECONDS.labels(name)
-        metrics.MAX_WORKERS.labels(name).set(self._concurrency)
+        self._tried: set[Request] = set()
+        self._runner = Runner(self, cluster)
+        self.running = self._runner.running
+        metrics.MAX_WORKERS.labels(name).set(self.concurrency)
 
     @property
     def absent_kinds(self) -> list[str]:
@@ -72,6 +72,10 @@ class Controller:
         for informer in self.watch.informers.values():
             yield from informer.store.visible.values()
 
+    def entry(self, key: Request) -> Entry | None:
+        informer = self.watch.informers.get(None) or self.watch.informers.get(key.namespace)
+        return informer.store.visible.get(key) if informer else None
+
     async def run(self) -> None:
         """Returns after `stop`, once the running passes have ended."""
         if not await self._wait_until_able():
@@ -79,9 +83,9 @@ class Controller:
         async with anyio.create_task_group() as feeding:
             await feeding.start(self.feed.run)
             self.started = True
-            self._log.info("controller started", workers=self._concurrency)
+            self._log.info("controller started", workers=self.concurrency)
             async with anyio.create_task_group() as workers:
-                for _ in range(self._concurrency):
+                for _ in range(self.concurrency):
                     workers.start_soon(self._work)
             feeding.cancel_scope.cancel()
 
@@ -118,55 +122,24 @@ class Controller:
             except QueueClosed:
                 return
             try:
-                if await self._wait_until_able():
+                if await self._wait_until_able() and self._admit(item):
                     # The watchdog's thread can read a task's name, but not its context.
                     task.set_name(f"pass {self.name} {item.key}")
-                    await self._process(item)
+                    await self._runner.run(item)
             finally:
                 task.set_name(f"worker {self.name}")
                 self.queue.done(item.key)
 
-    async def _process(self, item: Item[Request]) -> None:
-        key, began = item.key, time.monotonic()
-        running = Pass(self.name, str(key), os.urandom(4).hex())
-        token = current_pass.set(running)
-        self._active.inc()
-        try:
-            with self.feed.muting_echoes(key, running):
-                self._log.debug("pass started", triggers=item.reasons)
-                result, exists = await self._pass(key, running)
-            self.outcomes.succeeded(key, result, exists=exists)
-        except Exception as error:
-            self.outcomes.failed(key, error)
-        except asyncio.CancelledError:
-            # Awaiting a task that someone cancelled raises this too, and must not end the worker.
-            task = asyncio.current_task()
-            if task is None or task.cancelling():
-                raise
-            self.outcomes.failed(key, RuntimeError("the pass awaited something that was cancelled"))
-        finally:
-            self._active.dec()
-            self._seconds.observe(time.monotonic() - began)
-            current_pass.reset(token)
-
-    async def _pass(self, key: Request, running: Pass) -> tuple[Result | None, bool]:
-        watch, trigger = self.watch, self.declaration.reconciled
-        await watch.wait_readable()
-        informer = watch.informers.get(None) or watch.informers.get(key.namespace)
-        if informer is None or watch.resource is None:
-            return None, False
-        if watch.resource.namespaced and not key.namespace:
-            raise ValueError(f"the key {key} needs a namespace: check the map function or source")
-        entry = informer.store.visible.get(key)
-        gvk, metadata_only = watch.resource.gvk, watch.scope.metadata_only
-        if entry and not informer.ordered:
-            entry = await Reader(self._cluster).find_live(gvk, key, metadata_only=metadata_only)
-        if entry:
-            return await passes.run_for_object(self.reconciler, trigger, entry, running), True
-        if getattr(self.reconciler.missing, "__func__", None) is Reconciler.missing:
-            return None, False
-        # An object that has left the selector is not gone.
-        narrowed = watch.scope.labels or watch.scope.fields or not informer.ordered
-        if narrowed and await Reader(self._cluster).find_live(gvk, key, metadata_only=True):
-            return None, False
-        return await passes.run_for_missing(self.reconciler, key), False
+    def _admit(self, item: Item[Request]) -> bool:
+        key = item.key
+        if self._cluster.dry_run:
+            # Nothing that a dry pass writes is stored, so a second would only plan it again.
+            first = key not in self._tried
+            self._tried.add(key)
+            return first
+        entry = self.entry(key)
+        generation = entry.generation if entry and not entry.deleting else None
+        if wait := self.journal.hot_loops.wait(key, generation):
+            for reason in item.reasons or ("",):
+                self.queue.add(key, reason=reason, after=wait)
+        return not wait

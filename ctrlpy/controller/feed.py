@@ -34,6 +34,7 @@ class Feed:
     ) -> None:
         self.watches = [(trigger, cache.share(trigger.scope)) for trigger in declaration.triggers]
         self.source_errors: dict[Source, str] = {}
+        self.on_ignored: Callable[[Request, str], None] | None = None
         self._declaration = declaration
         self._queue = queue
         self._log = log
@@ -92,6 +93,8 @@ class Feed:
     def _filter(self, trigger: Trigger, forward: Callable[[Change], None], change: Change) -> None:
         if routing.passes(trigger, change, self._log):
             forward(change)
+        elif trigger.relation is Relation.RECONCILED and self.on_ignored:
+            self.on_ignored(routing.subject(change).key, _reason(change))
 
     def _to_itself(self, change: Change) -> None:
         self._deliver(routing.subject(change).key, change)
@@ -125,10 +128,7 @@ class Feed:
             self._enqueue(key, change)
 
     def _enqueue(self, key: Request, change: Change) -> None:
-        entry, first = routing.subject(change), change.origin is Origin.FIRST_LIST
-        verb = "deleted" if not change.new else "updated" if change.old else "created"
-        reason = "start" if first else f"{entry.gvk.kind} {entry.key} {verb}"
-        self._queue.add(key, reason=reason, fresh=not first)
+        self._queue.add(key, reason=_reason(change), fresh=change.origin is not Origin.FIRST_LIST)
 
     def _normal(self, key: Request) -> Request:
         """One object must have one key, or two workers could hold it."""
@@ -161,3 +161,11 @@ class Feed:
                 finally:
                     timer.cancel_scope.cancel()
             await anyio.sleep(backoff.next())
+
+
+def _reason(change: Change) -> str:
+    if change.origin is Origin.FIRST_LIST:
+        return "start"
+    entry = routing.subject(change)
+    verb = "deleted" if not change.new else "updated" if change.old else "created"
+    return f"{entry.gvk.kind} {entry.key} {verb}"

@@ -33,6 +33,7 @@ async def run_for_object(
 ) -> Result | None:
     obj = _decode(reconciler, trigger, entry)
     if trigger.where and not trigger.where(obj):
+        running.outcome = "left out by `where`"
         return None
     helper = PatchHelper(
         reconciler.client,
@@ -46,6 +47,8 @@ async def run_for_object(
         with anyio.move_on_after(seconds(reconciler.timeout)) as limit:
             if accepted := await reconciler.accepts(obj):
                 result = await _act(reconciler, obj, helper)
+            else:
+                running.outcome = "declined by `accepts`"
         if limit.cancelled_caught:
             raise _timeout(reconciler)
     except Exception as error:

@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeAlias
 import anyio
 
 from ctrlpy.client import Client
-from ctrlpy.client.cluster import Target
-from ctrlpy.client.writer import MERGE_PATCH, Write
+from ctrlpy.client.target import Target
+from ctrlpy.client.write import MERGE_PATCH, Write
 from ctrlpy.model import MetadataOnly, Resource
 from ctrlpy.model.mergepatch import diff
 from ctrlpy.patch.merge import ConditionClash, merge

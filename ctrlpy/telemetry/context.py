@@ -24,11 +24,18 @@ class Pass:
     key: str
     id: str
     writes: list[OwnWrite] = field(default_factory=list)
+    effects: list[Any] = field(default_factory=list)
+    """What each write did, as the client describes it."""
+    outcome: str = "succeeded"
+    ended: bool = False
+    """A task that the pass started can outlive it, and must not go on adding to it."""
+    trace_id: str | None = None
     baseline: object = None
     """The patch helper's snapshot of the reconciled object."""
 
     def log_fields(self) -> dict[str, str]:
-        return {"controller": self.controller, "object": self.key, "pass": self.id}
+        fields = {"controller": self.controller, "object": self.key, "pass": self.id}
+        return fields | {"trace_id": self.trace_id} if self.trace_id else fields
 
 
 current_pass: ContextVar[Pass | None] = ContextVar("current_pass", default=None)

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import structlog
 
 from ctrlpy.telemetry.context import current_pass
+from ctrlpy.telemetry.tracebacks import redacted_traceback
 
 Logger = structlog.stdlib.BoundLogger
 LogFormat = Literal["text", "json"]
@@ -28,6 +29,9 @@ def _to_logging(
     _logger: object, _method: str, fields: MutableMapping[str, Any]
 ) -> tuple[tuple[_Line], dict[str, Any]]:
     exc_info = fields.pop("exc_info", None)
+    error = exc_info if isinstance(exc_info, BaseException) else exc_info and sys.exception()
+    if error and (redacted := redacted_traceback(error)):
+        exc_info, fields["exception"] = None, redacted
     running = current_pass.get()
     line = _Line(running.log_fields() | dict(fields) if running else fields)
     return (line,), {"exc_info": exc_info}

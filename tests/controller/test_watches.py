@@ -191,7 +191,9 @@ async def test_an_expired_watch_or_page_relists_and_delivers_what_was_missed(
 
 
 @pytest.mark.parametrize("character", ["x", "<"], ids=["1 MB", "6 MB once escaped"])
-async def test_a_large_object_is_watched_listed_and_patched(character, client, namespace, operate):
+async def test_a_large_object_is_watched_listed_and_patched(
+    character, client, namespace, operate, caplog
+):
     async def act(self, config):
         config.metadata.labels[self.name] = str(len(config.data["big"]))
 
@@ -199,6 +201,7 @@ async def test_a_large_object_is_watched_listed_and_patched(character, client, n
     await client.create(named(ConfigMap, "c", namespace, data={"big": character * 1_000_000}))
     await operate(Scripted(act, config_maps, name="listed"))
     await eventually(lambda: client.keys(ConfigMap, labels="watched=1000000,listed=1000000"))
+    assert "watch failing" not in caplog.text
     with pytest.raises(TooLarge, match=f"create ConfigMap {namespace}/huge"):
         await client.create(named(ConfigMap, "huge", namespace, data={"big": "x" * 4_000_000}))
 

@@ -1,0 +1,181 @@
+"""Finds keys whose passes keep writing without getting anywhere, and slows them down.
+
+Speed alone proves nothing, since honest work can be fast. A write is futile if it:
+
+- reverts: it sets a field again that someone else has changed since our last write;
+- echoes: it changes a field again in a pass that only our last writes can have caused;
+- stamps: it changes nothing but times, and so does every other write of its pass.
+"""
+
+import re
+import time
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ctrlpy.client.write import Effect
+from ctrlpy.model import Request
+from ctrlpy.model.changes import FieldChange, Path, dotted, managers_of
+
+_STREAK = 10
+_REVERT_WINDOW = 60.0
+_SPIN_WINDOW = 5.0
+"""Shorter, so that a heartbeat or a backoff that writes the time is left alone."""
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0
+_WARN_AGAIN_AFTER = 600.0
+_MOST_KEYS = 1000
+_MOST_FIELDS = 32
+_WHOLE: Path = ()
+_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d|\b1\d{9}")
+
+
+class Diagnosis(NamedTuple):
+    kind: str
+    object: Request
+    fields: tuple[str, ...]
+    rival: str | None
+    """The field manager that reverts them. Empty if there is one but it left no name."""
+
+    def __str__(self) -> str:
+        what = f"passes keep writing {', '.join(self.fields)} of {self.kind} {self.object}"
+        if self.rival is None:
+            return f"{what}, with a new value each time"
+        rival = f"the field manager {self.rival!r}" if self.rival else "another writer"
+        return f"{what}, which {rival} keeps reverting"
+
+
+@dataclass(slots=True)
+class _Trail:
+    written: dict[str, dict[Path, int]] = field(default_factory=dict)
+    """For each object of the last pass that wrote, a hash of each value that it set."""
+    echoing: bool = False
+    generation: int | None = None
+    futile_at: list[float] = field(default_factory=list)
+    diagnosis: Diagnosis | None = None
+    pause: float = 0.0
+    not_before: float = 0.0
+    warned_at: float | None = None
+
+
+class HotLoops:
+    def __init__(self) -> None:
+        self._trails: OrderedDict[Request, _Trail] = OrderedDict()
+
+    def diagnoses(self) -> dict[Request, Diagnosis]:
+        recent = time.monotonic() - _REVERT_WINDOW
+        trails = self._trails.items()
+        return {key: t.diagnosis for key, t in trails if t.diagnosis and t.not_before > recent}
+
+    def wait(self, key: Request, generation: int | None) -> float:
+        """Seconds that this key must still wait. An edit of its spec, or its deletion, need not."""
+        trail = self._trails.get(key)
+        if not (trail and trail.diagnosis) or generation is None:
+            return 0.0
+        disputed = trail.diagnosis.rival is not None and trail.diagnosis.object == key
+        if generation != trail.generation and not disputed:
+            return 0.0
+        return max(trail.not_before - time.monotonic(), 0.0)
+
+    def observe(
+        self,
+        key: Request,
+        triggers: Sequence[str],
+        effects: Sequence[Effect],
+        generations: tuple[int | None, int | None],
+    ) -> Diagnosis | None:
+        """Take a pass, with its object's generation before and after. Returns what to warn of."""
+        effects = [e for e in effects if e.after and (e.changes or e.outcome == "created")]
+        trail = self._trails.pop(key, None)
+        if trail is None and not effects:
+            return None
+        trail = self._trails[key] = trail or _Trail()
+        if len(self._trails) > _MOST_KEYS:
+            self._trails.popitem(last=False)
+        edited = generations[0] != trail.generation
+        found = _futile(trail, effects, triggers, edited) if trail.written else None
+        trail.generation = generations[1]
+        if effects:
+            trail.written = {}
+            for effect in effects:
+                trail.written.setdefault(_name(effect), {}).update(_fingerprints(effect))
+            trail.echoing = any(map(_raised_generation, effects))
+        if found:
+            return _count(trail, found)
+        if effects or trail.diagnosis:
+            trail.futile_at, trail.diagnosis, trail.pause = [], None, 0.0
+        return None
+
+
+def _count(trail: _Trail, found: Diagnosis) -> Diagnosis | None:
+    now = time.monotonic()
+    window = _SPIN_WINDOW if found.rival is None else _REVERT_WINDOW
+    trail.futile_at = [*trail.futile_at[1 - _STREAK :], now]
+    ongoing = trail.diagnosis and now - trail.not_before < _REVERT_WINDOW
+    if not ongoing and (len(trail.futile_at) < _STREAK or now - trail.futile_at[0] > window):
+        return None
+    trail.diagnosis = found
+    trail.pause = min(trail.pause * 2 or _FIRST_PAUSE, _LONGEST_PAUSE)
+    trail.not_before = now + trail.pause
+    if ongoing or (trail.warned_at is not None and now - trail.warned_at < _WARN_AGAIN_AFTER):
+        return None
+    trail.warned_at = now
+    return found
+
+
+def _futile(
+    trail: _Trail, effects: Sequence[Effect], triggers: Sequence[str], edited: bool
+) -> Diagnosis | None:
+    again = [(effect, trail.written.get(_name(effect), {})) for effect in effects]
+    for effect, last in again:
+        if effect.outcome == "created" and last:
+            return _diagnosis(effect, [_WHOLE], rival="")
+        # Without the earlier state, all that is known is what we wrote.
+        changes = effect.changes if effect.before else ()
+        if reverted := [c.path for c in changes if last.get(c.path, _hash(c.old)) != _hash(c.old)]:
+            return _diagnosis(effect, reverted, rival=_rival(effect, reverted))
+    ours = all(trigger.rpartition(" ")[0] in trail.written for trigger in triggers)
+    echoes = trail.echoing and ours and not edited
+    stamps = all(e.changes and all(map(_is_time, e.changes)) for e in effects)
+    for effect, last in again if echoes or stamps else ():
+        if repeated := [change.path for change in effect.changes if change.path in last]:
+            return _diagnosis(effect, repeated, rival=None)
+    return None
+
+
+def _diagnosis(effect: Effect, paths: Sequence[Path], *, rival: str | None) -> Diagnosis:
+    assert effect.after is not None
+    fields = tuple(dotted(path) or "the whole" for path in paths[:5])
+    return Diagnosis(effect.after.gvk.kind, effect.after.key, fields, rival)
+
+
+def _rival(effect: Effect, paths: Sequence[Path]) -> str:
+    assert effect.before is not None
+    before = msgspec.json.decode(effect.before.raw)
+    names = (name for path in paths for name in managers_of(before, path))
+    return next((name for name in names if name != effect.field_manager), "")
+
+
+def _name(effect: Effect) -> str:
+    """As the reasons in the queue name an object."""
+    assert effect.after is not None
+    return f"{effect.after.gvk.kind} {effect.after.key}"
+
+
+def _fingerprints(effect: Effect) -> dict[Path, int]:
+    return {c.path: _hash(c.new) for c in effect.changes[:_MOST_FIELDS]} or {_WHOLE: 0}
+
+
+def _hash(value: Any) -> int:
+    return hash(repr(value) if isinstance(value, dict | list) else value)
+
+
+def _raised_generation(effect: Effect) -> bool:
+    before, after = effect.before, effect.after
+    return before is not None and after is not None and before.generation != after.generation
+
+
+def _is_time(change: FieldChange) -> bool:
+    return isinstance(change.new, str | int | float) and bool(_TIME.search(str(change.new)[:200]))

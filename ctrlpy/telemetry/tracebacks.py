@@ -1,0 +1,37 @@
+"""Errors as text, without the input that pydantic quotes: it may have come from a Secret."""
+
+import traceback
+from collections.abc import Iterator
+
+from pydantic import ValidationError
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, ValidationError):
+        faults = (
+            f"{'.'.join(map(str, fault['loc'])) or 'the input'}: {fault['msg']}"
+            for fault in error.errors(include_input=False)
+        )
+        return f"ValidationError for {error.title}: {'; '.join(faults)}"
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def redacted_traceback(error: BaseException) -> str | None:
+    """None if the ordinary traceback is safe to show."""
+    errors = list(chain(error))
+    if not any(isinstance(each, ValidationError) for each in errors):
+        return None
+    parts = ("".join(traceback.format_tb(each.__traceback__)) + describe(each) for each in errors)
+    return "\nIt came from:\n".join(parts)
+
+
+def chain(error: BaseException) -> Iterator[BaseException]:
+    """`error` and all that a traceback would show with it."""
+    pending, seen = [error], set()
+    while pending:
+        if id(each := pending.pop()) not in seen:
+            seen.add(id(each))
+            yield each
+            earlier = each.__cause__ or (None if each.__suppress_context__ else each.__context__)
+            pending += [earlier] if earlier else []
+            pending += each.exceptions if isinstance(each, BaseExceptionGroup) else []
