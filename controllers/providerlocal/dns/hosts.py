@@ -49,7 +49,8 @@ def set_host(path: Path, name: str, values: Iterable[str]) -> None:
         _replace(path, new)
     except OSError as error:
         if error.errno not in _CANNOT_REPLACE or not path.exists():
-            raise
+            # The draft's random name would make each retry's report differ.
+            raise OSError(error.errno, error.strerror, str(path)) from None
         _overwrite(path, new)
 
 

@@ -55,13 +55,18 @@ class DNSRecordReconciler(ExtensionReconciler[DNSRecord]):
         return record.namespace != GARDEN_NAMESPACE
 
     async def on_reconcile(self, record: DNSRecord, cluster: Cluster) -> None:
+        rewritten = False
         try:
             async with self._publishing:
                 if _API_SERVER.fullmatch(record.spec.name):
                     await self._add_rewrite(record, cluster)
+                    rewritten = True
                 await self._set_hosts(record.spec.name, [record, *await self._namesakes(record)])
         except Exception as error:
-            if conditions.get(record, _CREATED) is None:
+            # False tells a deletion that there is nothing to clean up.
+            if rewritten and conditions.is_false(record, _CREATED):
+                conditions.remove(record, _CREATED)
+            elif not rewritten and conditions.get(record, _CREATED) is None:
                 conditions.mark_false(record, _CREATED, reason="Error", message=str(error))
             raise
         conditions.mark_true(record, _CREATED, reason="Success", message="The record is in place")

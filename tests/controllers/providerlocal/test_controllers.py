@@ -462,6 +462,21 @@ async def test_an_api_record_waits_for_coredns_and_leaves_no_trace(client, run, 
     await client.delete(record)
     await gone(client, record)
     assert await state() == ({}, ORIGINAL_HOSTS)
+    await client.delete(config)
+
+
+async def test_a_half_published_record_is_still_cleaned_up(client, run, shoot, tmp_path):
+    await client.apply(Namespace(metadata=ObjectMeta(name=COREDNS_NAMESPACE)))
+    metadata = ObjectMeta(name="coredns-custom", namespace=COREDNS_NAMESPACE)
+    config = await client.apply(ConfigMap(metadata=metadata))
+    await run(writing_to(tmp_path / "absent" / "hosts"))
+    record = await dns_record(client, shoot, "api", "api.y.local.gardener.cloud", "127.0.0.2")
+    await reaches(client, record, "Create", "Error")
+    assert (await fresh(client, config)).data
+    await client.delete(record)
+    await gone(client, record)
+    assert not (await fresh(client, config)).data
+    await client.delete(config)
 
 
 async def test_records_share_a_name_and_need_no_cluster_in_garden(client, run, hosts_file):
