@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -40,8 +41,11 @@ def run(parts: Sequence[Part], settings: Settings) -> int:
             if config.in_cluster and not settings.log_format:
                 configure_logging(level=settings.log_level, log_format="json")
             session = _Session(parts, settings, config, sandbox, objects)
-            with asyncio.Runner(loop_factory=_loop_factory()) as runner:
-                return runner.run(session.run())
+            with (
+                signals.exit_timer() as timer,
+                asyncio.Runner(loop_factory=_loop_factory()) as loop,
+            ):
+                return loop.run(session.run(timer))
     except KeyboardInterrupt:
         return 1 if settings.once else 0
     except Exception as error:
@@ -72,11 +76,11 @@ class _Session:
         self._manager._from_plugins += self._stand_ins
         self._manager.add_runnable(self._accompany, leader_only=False)
 
-    async def run(self) -> int:
-        with anyio.CancelScope() as preparing, signals.stopping(preparing.cancel):
+    async def run(self, last_resort: threading.Timer) -> int:
+        with anyio.CancelScope() as preparing, signals.stopping(preparing.cancel, last_resort):
             await self._prepare()
         if not preparing.cancel_called:
-            with signals.stopping(self._manager.stop):
+            with signals.stopping(self._manager.stop, last_resort):
                 await self._manager.run()
         return self._exit_code
 

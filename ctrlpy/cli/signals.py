@@ -22,10 +22,19 @@ def interrupting() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def stopping(stop: Callable[[], None]) -> Iterator[None]:
+def exit_timer() -> Iterator[threading.Timer]:
+    """For `stopping`. It must outlast the event loop, whose closing waits for every thread."""
+    timer = threading.Timer(_LAST_RESORT_SECONDS, _exit, ["a task would not stop"])
+    timer.daemon = True
+    try:
+        yield timer
+    finally:
+        timer.cancel()
+
+
+@contextmanager
+def stopping(stop: Callable[[], None], last_resort: threading.Timer) -> Iterator[None]:
     loop = asyncio.get_running_loop()
-    last_resort = threading.Timer(_LAST_RESORT_SECONDS, _exit, ["a task would not stop"])
-    last_resort.daemon = True
 
     def handle(_number: int, _frame: FrameType | None) -> None:
         if last_resort.ident is not None:
@@ -33,11 +42,8 @@ def stopping(stop: Callable[[], None]) -> Iterator[None]:
         last_resort.start()
         loop.call_soon_threadsafe(stop)
 
-    try:
-        with _handling(handle):
-            yield
-    finally:
-        last_resort.cancel()
+    with _handling(handle):
+        yield
 
 
 @contextmanager
