@@ -9,7 +9,7 @@ import anyio.lowlevel
 import msgspec
 
 from ctrlpy.api.authentication_v1 import UserInfo
-from ctrlpy.controller.outcomes import describe, trace_fields
+from ctrlpy.controller.outcomes import describe
 from ctrlpy.model import DecodeError, GroupVersionKind, Request, Resource
 from ctrlpy.rest import ApiError
 from ctrlpy.telemetry import metrics
@@ -220,9 +220,7 @@ def _report(hook: Webhook[Any], error: Exception, subject: str, *, secret: bool 
         where = [f"{frame.filename}:{frame.lineno}" for frame in frames]
         hook.log.error("webhook failed", object=subject, error=type(error).__name__, where=where)
     else:
-        hook.log.error(
-            "webhook failed", object=subject, error=describe(error), **trace_fields(error)
-        )
+        hook.log.error("webhook failed", object=subject, error=describe(error), exc_info=error)
     why = f"{type(error).__name__}; see the operator's log"
     if isinstance(error, TimeoutError):
         why = "it ran out of time"

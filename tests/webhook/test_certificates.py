@@ -110,12 +110,18 @@ async def test_a_renewal_with_two_replicas_fails_no_admission(operate, client, n
         replicas = balancer.replicas = [await replica(timedelta(days=30)) for _ in range(2)]
         old, [old_authority] = served(first), await registered(client)
 
+        phases = set()
+
         async def renewed():
-            return old_authority not in await registered(client)
+            bundle = await registered(client)
+            phases.add((len(bundle), sum(served(each) != old for each in replicas)))
+            return old_authority not in bundle
 
         count, _ = await asyncio.gather(
             admit_until(client, balancer, namespace, renewed), first.stop()
         )
+    # Both authorities were registered before any replica switched, and after both had.
+    assert {(2, 0), (2, 2)} <= phases
     new = served(replicas[0])
     assert new.not_after - old.not_after > timedelta(days=29)
     assert set(balancer.handshakes) == set(itertools.product(replicas, (old, new)))
