@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from ctrlpy import DecodeError, Model, manifests
+from ctrlpy import ConfigError, DecodeError, Model, manifests
 
 _VARIABLE = "IMAGEVECTOR_OVERWRITE"
 _GARDENER = "eu.gcr.io/gardener-project"
@@ -38,7 +38,7 @@ def load_images() -> dict[str, str]:
     # Gardener hands one file to many components, so other names are no mistake.
     for override in (each for each in (_read(path) if path else ()) if each.name in images):
         if override.runtime_version or override.target_version or override.architectures:
-            raise ValueError(
+            raise ConfigError(
                 f"${_VARIABLE} ({path}): the image {override.name} is limited to certain versions "
                 "or architectures, which is not supported; give only its repository and tag"
             )
@@ -55,7 +55,7 @@ def _read(path: str) -> list[_Override]:
         content = manifests.parse_yaml(Path(path).read_text(), source=path)
         return _Overrides.from_dict(content or {"images": []}).images
     except (OSError, UnicodeError, manifests.ManifestError, DecodeError) as error:
-        raise ValueError(
+        raise ConfigError(
             f"${_VARIABLE} must name a YAML file whose `images` each have a name and a repository "
             f"or tag, but {path} is not one: {error}"
         ) from None

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 
 import anyio
 
@@ -34,6 +34,7 @@ _NETWORK_LABELS = {
 }
 _KUBELET_PORT = 10250
 _LONGEST_PAUSE = 60.0
+_TRIGGER_PAUSES = (0, 1, 10)
 
 _Task = Callable[[Client, list[ApiError]], Awaitable[None]]
 
@@ -41,20 +42,25 @@ _Task = Callable[[Client, list[ApiError]], Awaitable[None]]
 def add_to(manager: Manager, options: ProviderLocalOptions) -> None:
     client = manager.client.with_field_manager(EXTENSION)
     if options.worker_deploy_crds:
-        manager.add_runnable(functools.partial(_finish, _install_crds, client), leader_only=False)
+        install = functools.partial(_finish, "machine CRDs", _install_crds, client)
+        manager.add_runnable(install, leader_only=False)
         names = [f"{kind.definition.plural}.{kind.definition.gvk.group}" for kind in MACHINE_KINDS]
         manager.needs(_CRD, "apply", names=names)
 
     async def trigger_when_registered() -> None:
         await manager.webhooks.wait_registered()
-        await _finish(_trigger_webhooks, client)
+        # An API server acts on a registration a moment after storing it, and does not say when.
+        for pause in _TRIGGER_PAUSES:
+            await anyio.sleep(pause)
+            await _finish("triggerer", _trigger_webhooks, client)
 
     manager.add_runnable(trigger_when_registered)
     manager.needs(Node, "list")
     manager.needs(Node, "patch", subresource="status")
     manager.needs(Deployment, "list", "patch")
 
-    manager.add_runnable(functools.partial(_finish, _migrate_machines, client))
+    migrate = functools.partial(_migrate_machines, manager.namespaces)
+    manager.add_runnable(functools.partial(_finish, "migration", migrate, client))
     manager.needs(Pod, "list", "patch")
     manager.needs(Namespace, "list")
     manager.needs(Service, "get", "create")
@@ -84,7 +90,7 @@ async def _trigger_webhooks(client: Client, errors: list[ApiError]) -> None:
             await client.patch(prober, {})
 
 
-async def _migrate_machines(client: Client, errors: list[ApiError]) -> None:
+async def _migrate_machines(scope: Collection[str], client: Client, errors: list[ApiError]) -> None:
     """Gives the machines of older releases what today's network policies rely on."""
     for pod in await client.live.list(Pod, labels=_MACHINE_PODS):
         with _going_on(errors):
@@ -92,13 +98,15 @@ async def _migrate_machines(client: Client, errors: list[ApiError]) -> None:
     port = ServicePort(port=_KUBELET_PORT, target_port=_KUBELET_PORT, protocol="TCP")
     spec = ServiceSpec(type="ClusterIP", cluster_ip="None", selector=_MACHINE_PODS, ports=[port])
     for shoot in await client.live.list(Namespace, labels={"gardener.cloud/role": "shoot"}):
+        if shoot.deleting or (scope and shoot.name not in scope):
+            continue
         with _going_on(errors):
-            if not shoot.deleting and not await client.live.find(Service, "machines", shoot.name):
+            if not await client.live.find(Service, "machines", shoot.name):
                 metadata = ObjectMeta(name="machines", namespace=shoot.name)
                 await client.create(Service(metadata=metadata, spec=spec))
 
 
-async def _finish(task: _Task, client: Client) -> None:
+async def _finish(name: str, task: _Task, client: Client) -> None:
     pause = 1.0
     while True:
         errors: list[ApiError] = []
@@ -108,7 +116,6 @@ async def _finish(task: _Task, client: Client) -> None:
             errors.append(error)
         if not errors:
             return
-        name = task.__name__.strip("_")
         log.warning("a start-up task failed", task=name, error=errors[0], retry_in=pause)
         await anyio.sleep(pause)
         pause = min(pause * 2, _LONGEST_PAUSE)

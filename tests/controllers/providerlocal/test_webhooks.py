@@ -222,6 +222,7 @@ async def test_what_is_older_than_the_operator_is_brought_up_to_date(
     labels = {"app": "machine", "machine-provider": "local"}
     pod = await client.create(make(Pod, "machine", shoot, labels, spec=POD))
     kept = await client.create(make(Service, "machines", lonely, spec={"ports": [{"port": 1}]}))
+    unwatched = await create_shoot(client, cluster=False)
     terminating = await create_shoot(client, cluster=False)
     await client.delete(await client.get(Namespace, terminating))
     missing = await client.get(CRD, "machinesets.machine.sapcloud.io")
@@ -229,7 +230,7 @@ async def test_what_is_older_than_the_operator_is_brought_up_to_date(
     await client.delete(missing)
     await gone(client, missing)
     parts = Parts(add_webhooks, startup.add_to)
-    await operate(parts, namespaces=[shoot, lonely, terminating], least_privilege=True)
+    operator = await operate(parts, namespaces=[shoot, lonely, terminating], least_privilege=True)
 
     async def up_to_date():
         assert (await client.get(Node, node.name)).status.capacity == LARGE | {"pods": "9"}
@@ -250,7 +251,9 @@ async def test_what_is_older_than_the_operator_is_brought_up_to_date(
         await eventually(up_to_date)
     finally:
         await client.delete(service)
+    await operator.settle()
     assert await client.get(Service, "machines", lonely) == kept
+    assert not await client.list(Service, namespace=unwatched)
     assert (await client.get(CRD, foreign.name))["spec"] == foreign["spec"]
     unmodelled = {"template": {"spec": {"nodeTemplate": {"spec": {"podCIDR": "10.0.0.0/24"}}}}}
     stored = await client.create(make(MachineSet, "set", shoot, spec=unmodelled))

@@ -147,6 +147,11 @@ async def test_a_worker_succeeds_once_its_manager_and_machines_are_ready(
         found = await has_condition(client, worker, "EveryNodeReady", verdict)
         assert f"{count} nodes are registered and 2 are wanted" in found.message
 
+    preferred = ObjectMeta(name="gardener-internal", namespace=shoot)
+    await client.create(Secret(metadata=preferred, data={"kubeconfig": b"\xff["}))
+    await set_cluster(client, shoot)
+    await has_condition(client, worker, "EveryNodeReady", "Unknown")
+
 
 async def test_a_worker_reports_errors_and_can_still_be_deleted(
     client, shoot, operator, monkeypatch

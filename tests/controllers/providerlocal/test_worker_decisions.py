@@ -9,6 +9,7 @@ from controllers.providerlocal.images import load_images
 from controllers.providerlocal.worker import machinemanager, pools
 from controllers.providerlocal.worker.machines import Machine, MachineDeployment, MachineSet
 from controllers.providerlocal.worker.state import snapshot
+from ctrlpy import ConfigError
 from ctrlpy.api.core_v1 import Node
 from ctrlpy.model import mergepatch
 from tests.controllers.providerlocal.garden import CLUSTER_SPEC
@@ -190,5 +191,5 @@ def test_an_override_file_replaces_repositories_and_tags(monkeypatch, tmp_path):
 )
 def test_an_unusable_override_file_is_named(monkeypatch, tmp_path, text):
     override(monkeypatch, tmp_path, text)
-    with pytest.raises(ValueError, match=r"IMAGEVECTOR_OVERWRITE.*images\.yaml"):
+    with pytest.raises(ConfigError, match=r"IMAGEVECTOR_OVERWRITE.*images\.yaml"):
         load_images()
