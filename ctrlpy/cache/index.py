@@ -31,6 +31,8 @@ class Index:
         if found is None:
             return
         values = tuple(set(found))
+        if values == self._values.get(key, ()):
+            return
         for value in self._values.pop(key, ()):
             keys = self._keys[value]
             keys.remove(key)

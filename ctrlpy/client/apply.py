@@ -38,12 +38,20 @@ def placed(
     if owner and isinstance(ownership, ByAnnotations):
         metadata["annotations"] = obj.metadata.annotations | ownership._marks(owner)
     elif owner:
-        head = Unstructured.from_dict(
-            {key: body[key] for key in ("apiVersion", "kind", "metadata")}
-        )
-        owners.set_controller(head, owner)
-        metadata["ownerReferences"] = [ref.to_dict() for ref in head.metadata.owner_references]
+        metadata["ownerReferences"] = _references(body, owner)
     return body
+
+
+def _references(body: dict[str, Any], owner: Resource) -> list[dict[str, Any]]:
+    metadata, uid = body["metadata"], owner.metadata.uid
+    is_new = "uid" not in metadata and "ownerReferences" not in metadata
+    if is_new and uid and owner.namespace in ("", metadata.get("namespace")):
+        # The usual child has nothing to check or merge, so it needs no model.
+        identity = {"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name}
+        return [identity | {"uid": uid, "controller": True, "blockOwnerDeletion": True}]
+    head = Unstructured.from_dict({key: body[key] for key in ("apiVersion", "kind", "metadata")})
+    owners.set_controller(head, owner)
+    return [ref.to_dict() for ref in head.metadata.owner_references]
 
 
 async def apply(

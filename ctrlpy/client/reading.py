@@ -1,6 +1,8 @@
 """The typed reads of a client."""
 
+import asyncio
 import builtins
+import time
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeAlias, TypeVar
 
@@ -12,6 +14,9 @@ from ctrlpy.rest import NotFound
 T = TypeVar("T", bound=Resource)
 IndexLookup: TypeAlias = tuple[Callable[[Any], Iterable[Hashable]], Hashable]
 """A function given to `Builder.index`, and one of the values that it returns."""
+
+_LONGEST_STRETCH = 0.01
+"""Seconds of decoding after which other tasks get the event loop."""
 
 
 def gvk_of(kind: type[Resource]) -> GroupVersionKind:
@@ -63,9 +68,17 @@ class ReadOnlyClient:
         """
         wanted = _filter(namespace, labels, fields, owner, index)
         entries = await self._entries(kind, wanted, issubclass(kind, MetadataOnly))
-        if skip_undecodable:
-            return [obj for entry in entries if (obj := entry.try_decode(kind)) is not None]
-        return [entry.decode(kind) for entry in entries]
+        decode = Entry.try_decode if skip_undecodable else Entry.decode
+        objects: builtins.list[T] = []
+        pause_at = time.monotonic() + _LONGEST_STRETCH
+        # Entries never change, so the result is still that of one moment.
+        for entry in entries:
+            if (obj := decode(entry, kind)) is not None:
+                objects.append(obj)
+            if time.monotonic() > pause_at:
+                await asyncio.sleep(0)
+                pause_at = time.monotonic() + _LONGEST_STRETCH
+        return objects
 
     async def keys(
         self,

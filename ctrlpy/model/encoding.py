@@ -7,7 +7,7 @@ import base64
 import enum
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
-from typing import Any, ClassVar, NamedTuple, get_args
+from typing import Any, ClassVar, TypeAlias, get_args
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
@@ -15,25 +15,26 @@ from pydantic_core import to_jsonable_python
 from ctrlpy.model.scalars import MICROSECONDS
 
 _PLAIN = frozenset({str, int, bool, float, type(None)})
+_COMPARABLE = _PLAIN | {list, dict}
 
 
-class _Slot(NamedTuple):
-    name: str
-    wire: str
-    default: Any
-    """The default in wire form."""
-    encode: Callable[[Any], Any]
+_Slot: TypeAlias = tuple[str, str, Any, Callable[[Any], Any]]
+"""A field's attribute, wire name, default in wire form and encoder. Plain tuples unpack fastest."""
 
 
 class WireModel(BaseModel, defer_build=True):
     """What the encoder needs of `Model`."""
 
-    __wire_slots__: ClassVar[tuple[_Slot, ...]]
+    __wire_slots__: ClassVar[tuple[_Slot, ...]] = ()
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        cls.__wire_slots__ = ()
 
 
 def encode_model(model: WireModel) -> dict[str, Any]:
     cls = type(model)
-    slots = cls.__dict__.get("__wire_slots__") or _plan(cls)
+    slots = cls.__wire_slots__ or _plan(cls)
     values = model.__dict__
     given = model.__pydantic_fields_set__
     unknown = model.__pydantic_extra__
@@ -45,7 +46,9 @@ def encode_model(model: WireModel) -> dict[str, Any]:
         value = values[name]
         if name in given:
             out[wire] = value if type(value) in _PLAIN else encode(value)
-        elif value is not None and value != default and (encoded := encode(value)) != default:
+        elif value is None or (type(value) in _COMPARABLE and value == default):
+            continue
+        elif (encoded := encode(value)) != default:
             out[wire] = encoded
     if unknown:
         for key, value in unknown.items():
@@ -56,16 +59,19 @@ def encode_model(model: WireModel) -> dict[str, Any]:
 
 def encode_value(value: Any) -> Any:
     kind = type(value)
-    if kind in _PLAIN:
-        return value
     if kind is dict:
+        if not value:
+            return {}
         return {k: v if type(v) in _PLAIN else encode_value(v) for k, v in value.items()}
     if kind is list or kind is tuple:
         return [v if type(v) in _PLAIN else encode_value(v) for v in value]
+    # isinstance would go through the slow check of an abstract base class.
+    if WireModel in kind.__mro__:
+        return encode_model(value)
+    if kind in _PLAIN:
+        return value
     if isinstance(value, datetime):
         return _timestamp(value, "auto")
-    if isinstance(value, WireModel):
-        return encode_model(value)
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     if isinstance(value, enum.Enum):
@@ -101,6 +107,6 @@ def _plan(cls: type[WireModel]) -> tuple[_Slot, ...]:
         encode = _encode_micro_time if micro else encode_value
         fixed = not field.is_required() and not field.default_factory_takes_validated_data
         default = encode(field.get_default(call_default_factory=True)) if fixed else None
-        slots.append(_Slot(name, field.alias or name, default, encode))
+        slots.append((name, field.alias or name, default, encode))
     cls.__wire_slots__ = tuple(slots)
     return cls.__wire_slots__

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import anyio
+import msgspec
 
 from ctrlpy.client import Client
 from ctrlpy.client.target import Target
@@ -78,6 +79,9 @@ class PatchHelper:
         """
         base = self._baseline
         after = _snapshot(base.obj)
+        # Most passes edit nothing. Python's equality alone would take true for 1.
+        if after == base.saved and msgspec.json.encode(after) == msgspec.json.encode(base.saved):
+            return False
         edits = diff(base.saved, after)
         if not edits:
             return False
@@ -163,7 +167,13 @@ class PatchHelper:
 
 
 def _snapshot(obj: Resource) -> dict[str, Any]:
-    data = obj.to_dict()
+    # managedFields is often half of an object, so it is set aside and not encoded only to be cut.
+    values = obj.metadata.__dict__
+    managed, values["managed_fields"] = values["managed_fields"], []
+    try:
+        data = obj.to_dict()
+    finally:
+        values["managed_fields"] = managed
     # The server stores no empty list or map in metadata, so writing one would never settle.
     data["metadata"] = {
         key: value
