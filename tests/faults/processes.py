@@ -48,10 +48,15 @@ class Process:
 
     async def logs(self, event, **fields):
         """The first such line, once there is one."""
-        return await eventually(
-            lambda: next((e for e in self.lines(event) if fields.items() <= e.items()), None),
-            timeout=START_SECONDS,
-        )
+
+        def find():
+            ended = self.popen.poll() is not None
+            line = next((e for e in self.lines(event) if fields.items() <= e.items()), None)
+            if ended and not line:
+                raise RuntimeError(f"the process ended without logging {event!r}:\n{self.output}")
+            return line
+
+        return await eventually(find, timeout=START_SECONDS)
 
     async def exit_code(self, timeout=START_SECONDS):
         await eventually(lambda: self.popen.poll() is not None, timeout=timeout)

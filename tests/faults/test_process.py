@@ -52,10 +52,14 @@ async def test_a_blocked_event_loop_is_named_and_a_second_signal_still_exits(
     warning = await operator.logs("The event loop is blocked")
     assert (warning["controller"], warning["object"]) == ("mirror", f"{namespace}/a")
     assert "mirror.py" in warning["at"]
-    # Two of a kind could be merged into one before the process sees them.
-    operator.popen.send_signal(signal.SIGTERM)
-    operator.popen.send_signal(signal.SIGINT)
-    assert await operator.exit_code(timeout=15) == 1
+
+    def signal_again():
+        operator.popen.send_signal(signal.SIGTERM)
+        return operator.popen.poll() is not None
+
+    # A signal that comes before the previous one was handled is merged with it.
+    await eventually(signal_again, interval=0.3, timeout=15)
+    assert operator.popen.returncode == 1
     assert "a second signal" in operator.output
 
 
