@@ -1,0 +1,1 @@
+"""The programs that are measured. ctrlpy's Widget operator is examples/widget.py."""
