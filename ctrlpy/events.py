@@ -73,7 +73,8 @@ class Events:
 
 
 class EventSink:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, *, discard: bool = False) -> None:
+        self._discard = discard
         self._connection = connection
         self._series: OrderedDict[Occurrence, _Series] = OrderedDict()
         self._unsent: dict[Occurrence, _Series] = {}
@@ -82,6 +83,8 @@ class EventSink:
         self._last_refusal: type | None = None
 
     def add(self, occurrence: Occurrence) -> None:
+        if self._discard:
+            return
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         if (series := self._series.get(occurrence)) is None:
             if not self._admit(occurrence.uid):

@@ -7,26 +7,37 @@ import anyio
 
 from ctrlpy.cache.entry import Entry
 from ctrlpy.cache.informer import Informer
+from ctrlpy.cache.namespaces import Namespaces
 from ctrlpy.cache.signal import Signal
 from ctrlpy.cache.watch import Watch, WatchScope
-from ctrlpy.model import GroupVersionKind, Request
+from ctrlpy.model import GroupVersionKind, Request, Selector
 from ctrlpy.rest import Connection, Discovery
 from ctrlpy.telemetry import metrics
 
 _METRICS_INTERVAL = 1.0
+_NAMESPACE = GroupVersionKind("", "v1", "Namespace")
 
 
 class Cache:
     def __init__(
-        self, connection: Connection, discovery: Discovery, *, namespaces: Sequence[str] = ()
+        self,
+        connection: Connection,
+        discovery: Discovery,
+        namespaces: Sequence[str],
+        selector: Selector,
     ) -> None:
         self.state = Signal()
         """Notified when any watch syncs, fails, recovers, or finds or loses its kind."""
-        self.namespaces = tuple(dict.fromkeys(namespaces))
+        self.namespaces = Namespaces(namespaces, selector, self.state)
         self.watches: list[Watch] = []
         self._connection = connection
         self._discovery = discovery
         self._by_kind: dict[tuple[str, str], list[Watch]] = {}
+        self._selecting: Watch | None = None
+        if selector:
+            scope = WatchScope(versions=(_NAMESPACE,), labels=selector, metadata_only=True)
+            self._selecting = self.add(scope)
+            self._selecting.handlers.append(self.namespaces.note)
 
     def share(self, scope: WatchScope) -> Watch:
         """The one watch for this scope that `run` runs."""
@@ -54,6 +65,10 @@ class Cache:
         async with anyio.create_task_group() as tasks:
             for watch in self.watches:
                 tasks.start_soon(watch.run, name=f"discover {watch.scope}")
+            if selecting := self._selecting:
+                await self.state.until(lambda: selecting.synced)
+                self.namespaces.known = True
+                self.state.notify()
             while True:
                 await anyio.sleep(_METRICS_INTERVAL)
                 self._publish_sizes()
@@ -61,7 +76,7 @@ class Cache:
     def invalidate(self) -> None:
         """Make all reads wait for lists that begin now, which show what other processes wrote."""
         for watch in self.watches:
-            for informer in watch.informers.values():
+            for informer in watch.all_informers():
                 informer.invalidate()
 
     async def catch_up(self) -> None:
@@ -110,7 +125,8 @@ class Cache:
 
     def _informers(self, gvk: GroupVersionKind, namespace: str) -> Iterator[Informer]:
         for watch in self.watches_of(gvk):
-            if informer := watch.informers.get(None) or watch.informers.get(namespace):
+            joined = watch.informers.get(None) or watch.informers.get(namespace)
+            if informer := joined or watch.joining.get(namespace):
                 yield informer
 
     def _publish_sizes(self) -> None:

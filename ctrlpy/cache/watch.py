@@ -4,10 +4,12 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
 import anyio
+from anyio.abc import TaskGroup
 
 from ctrlpy.cache.index import Indexer
 from ctrlpy.cache.informer import Change, Informer, Origin
 from ctrlpy.cache.listing import Query
+from ctrlpy.cache.namespaces import Namespaces
 from ctrlpy.cache.signal import Signal
 from ctrlpy.model import GroupVersionKind, Selector
 from ctrlpy.rest import ApiResource, Connection, Discovery, KindNotServed, NotFound
@@ -42,7 +44,7 @@ class Watch:
         connection: Connection,
         discovery: Discovery,
         scope: WatchScope,
-        namespaces: Sequence[str],
+        namespaces: Namespaces,
         state: Signal,
         on_rewind: Callable[[], None],
     ) -> None:
@@ -53,11 +55,14 @@ class Watch:
         """True while the server is known to serve none of the versions."""
         self.informers: dict[str | None, Informer] = {}
         """By namespace, or under None the one informer for all."""
+        self.joining: dict[str | None, Informer] = {}
+        """Those of newly selected namespaces, kept apart until listed so as to hold up no other."""
         self.handlers: list[Callable[[Change], None]] = []
         self.indexers: dict[Hashable, Indexer] = {}
         self._connection = connection
         self._discovery = discovery
-        self._namespaces = [scope.namespace] if scope.namespace else namespaces
+        self._namespaces = namespaces
+        self._stops: dict[str | None, anyio.CancelScope] = {}
         self._state = state
         self._on_rewind = on_rewind
         self._error: Exception | None = None
@@ -65,16 +70,19 @@ class Watch:
 
     @property
     def synced(self) -> bool:
-        return bool(self.informers) and all(each.synced for each in self.informers.values())
+        return bool(self.resource) and all(each.synced for each in self.informers.values())
 
     @property
     def current(self) -> bool:
-        return bool(self.informers) and all(each.current for each in self.informers.values())
+        return bool(self.resource) and all(each.current for each in self.informers.values())
 
     @property
     def error(self) -> Exception | None:
-        errors = (self._error, *(informer.error for informer in self.informers.values()))
+        errors = (self._error, *(informer.error for informer in self.all_informers()))
         return next(filter(None, errors), None)
+
+    def all_informers(self) -> list[Informer]:
+        return [*self.informers.values(), *self.joining.values()]
 
     async def wait_readable(self) -> None:
         """Return once the stores show every write of this process, or the kind is absent."""
@@ -100,6 +108,7 @@ class Watch:
                 log.info("no longer served", kind=str(resource.gvk))
             self._discovery.forget(resource.gvk)
             gone, self.informers, self.resource = self.informers, {}, None
+            self.joining, self._stops = {}, {}
             self._state.notify()
             for informer in gone.values():
                 for entry in informer.store.observed.values():
@@ -109,23 +118,59 @@ class Watch:
     async def _inform(self, resource: ApiResource) -> None:
         """Run the informers until a preferred version appears."""
         scope = self.scope
-        namespaces: Sequence[str | None] = self._namespaces if resource.namespaced else ()
-        for namespace in namespaces or (None,):
-            query = Query(resource, namespace, scope.labels, scope.fields, scope.metadata_only)
-            informer = Informer(
-                self._connection, query, self._dispatch, self._state, self._on_rewind
-            )
-            for indexer in self.indexers.values():
-                informer.store.index(indexer)
-            self.informers[namespace] = informer
-        self.resource, self.absent = resource, False
-        self._state.notify()
+        own_scope = scope.namespace or not resource.namespaced
+        if not own_scope:
+            await self._namespaces.wait_known()
+        first = [scope.namespace if resource.namespaced else None]
         async with anyio.create_task_group() as tasks:
-            for informer in self.informers.values():
-                tasks.start_soon(informer.run, name=f"watch {informer.query}")
+            for namespace in first if own_scope else self._namespaces.current:
+                self.informers[namespace] = self._start(tasks, resource, namespace)
+            self.resource, self.absent = resource, False
+            self._state.notify()
+            if self._namespaces.selector and not own_scope:
+                tasks.start_soon(self._follow_namespaces, tasks, resource)
             if preferred := scope.versions[: scope.versions.index(resource.gvk)]:
                 await self._wait_for_upgrade(preferred)
                 tasks.cancel_scope.cancel()
+
+    def _start(self, tasks: TaskGroup, resource: ApiResource, namespace: str | None) -> Informer:
+        def handle(change: Change) -> None:
+            if self.informers.get(namespace) is informer:
+                self._dispatch(change)
+
+        async def run() -> None:
+            with stop:
+                await informer.run()
+
+        scope = self.scope
+        query = Query(resource, namespace, scope.labels, scope.fields, scope.metadata_only)
+        informer = Informer(self._connection, query, handle, self._state, self._on_rewind)
+        for indexer in self.indexers.values():
+            informer.store.index(indexer)
+        stop = self._stops[namespace] = anyio.CancelScope()
+        tasks.start_soon(run, name=f"watch {query}")
+        return informer
+
+    async def _follow_namespaces(self, tasks: TaskGroup, resource: ApiResource) -> None:
+        def listed() -> list[str | None]:
+            return [namespace for namespace, each in self.joining.items() if each.current]
+
+        while True:
+            await self._state.until(
+                lambda: listed() or self._stops.keys() != set(self._namespaces.current)
+            )
+            # The objects of a namespace that leaves still exist, so no handler hears of them.
+            for namespace in self._stops.keys() - self._namespaces.current:
+                self._stops.pop(namespace).cancel()
+                self.informers.pop(namespace, None)
+                self.joining.pop(namespace, None)
+            for namespace in set(self._namespaces.current) - self._stops.keys():
+                self.joining[namespace] = self._start(tasks, resource, namespace)
+            for namespace in listed():
+                informer = self.informers[namespace] = self.joining.pop(namespace)
+                for entry in informer.store.observed.values():
+                    self._dispatch(Change(None, entry, Origin.FIRST_LIST))
+            self._state.notify()
 
     async def _wait_until_served(self) -> ApiResource:
         backoff = Backoff(0.2, _SLOWEST_POLL)

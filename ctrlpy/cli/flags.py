@@ -11,6 +11,8 @@ from pydantic.fields import FieldInfo
 
 from ctrlpy.manager import Flag, Plugin
 from ctrlpy.manager.endpoints import parse_address
+from ctrlpy.manager.sharding.shards import MOST_SHARDS
+from ctrlpy.model import Selector, SelectorError
 from ctrlpy.rest import Config
 from ctrlpy.rest.settings import server_url
 from ctrlpy.telemetry.logs import LogFormat
@@ -25,12 +27,16 @@ class Settings:
     context: str | None
     server: str | None
     namespace: Sequence[str]
+    namespace_selector: str | None
     concurrency: int
     max_concurrent_reconciles: Mapping[str, int]
     disable_controllers: Sequence[str]
     leader_elect: bool | None
     leader_election_id: str | None
     leader_election_namespace: str | None
+    shards: int | None
+    debug_bind_address: str | None
+    dry_run: bool
     metrics_bind_address: str | None
     health_probe_bind_address: str | None
     log_level: str
@@ -51,6 +57,10 @@ class Settings:
     def manager_options(self) -> dict[str, Any]:
         return {
             "namespaces": self.namespace,
+            "namespace_selector": self.namespace_selector,
+            "shards": self.shards,
+            "debug_bind_address": self.debug_bind_address,
+            "dry_run": self.dry_run,
             "concurrency": self.concurrency,
             "max_concurrent_reconciles": self.max_concurrent_reconciles,
             "disable_controllers": self.disable_controllers,
@@ -90,6 +100,15 @@ def _address(_context: object, _param: object, address: str | None) -> str | Non
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
     return address
+
+
+def _selector(_context: object, _param: object, text: str | None) -> str | None:
+    try:
+        if text is not None and not Selector.parse(text):
+            raise click.BadParameter("it is empty; to watch all namespaces, leave it out")
+    except SelectorError as error:
+        raise click.BadParameter(str(error)) from None
+    return text
 
 
 def _limits(context: object, param: object, values: Sequence[str]) -> dict[str, int]:
@@ -150,12 +169,29 @@ def common_options() -> list[click.Option]:
             multiple=True,
             callback=_namespaces,
         ),
+        option(
+            "--namespace-selector",
+            "Watch the namespaces that carry these labels, as they come and go.",
+            metavar="SELECTOR",
+            callback=_selector,
+        ),
         option("--install-crds", "Install or update this operator's own CRDs.", is_flag=True),
         option("--apply", "Apply a file or folder of manifests.", type=existing, multiple=True),
         option(
             "--once",
             "Exit when all has settled, print each object's state, and fail if a pass fails.",
             is_flag=True,
+        ),
+        option(
+            "--dry-run",
+            "With --once: store nothing, and print what the first pass would change.",
+            is_flag=True,
+        ),
+        option(
+            "--shards",
+            "Share the objects among all replicas, in this many parts.",
+            type=click.IntRange(1, MOST_SHARDS),
+            metavar="N",
         ),
         option(
             "--leader-elect/--no-leader-elect",
@@ -186,6 +222,11 @@ def common_options() -> list[click.Option]:
         option(
             "--health-probe-bind-address",
             "Serve /healthz and /readyz here; 0 for nowhere. Default: :8081 in a cluster.",
+            **address,
+        ),
+        option(
+            "--debug-bind-address",
+            "Serve `ctrlpy status`, `ctrlpy explain` and a page here. Default: in a sandbox only.",
             **address,
         ),
         option(

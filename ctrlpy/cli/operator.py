@@ -68,7 +68,16 @@ def command(parts: Sequence[Part]) -> click.Command:
     return built
 
 
-def _run(parts: Sequence[Part], /, controllers: Sequence[str], **values: Any) -> NoReturn:
+def _run(parts: Sequence[Part], /, **values: Any) -> NoReturn:
+    chosen, settings = resolve(parts, **values)
+    _check_names(chosen, settings)
+    sys.exit(session.run(chosen, settings))
+
+
+def resolve(
+    parts: Sequence[Part], /, controllers: Sequence[str], **values: Any
+) -> tuple[list[Part], flags.Settings]:
+    """The parts that the flags choose, with their options set, and the other flags."""
     names = {field.name for field in dataclasses.fields(flags.Settings)} & values.keys()
     settings = flags.Settings(
         **{name: values[name] for name in names}, webhooks=webhook_flags.chosen_options(values)
@@ -77,12 +86,17 @@ def _run(parts: Sequence[Part], /, controllers: Sequence[str], **values: Any) ->
         raise click.UsageError("--sandbox goes with neither --kubeconfig nor --context.")
     if settings.sandbox and settings.server:
         raise click.UsageError("--sandbox does not go with --server.")
+    if settings.dry_run and not settings.once:
+        raise click.UsageError("--dry-run shows one pass of each object, so it needs --once.")
+    if settings.namespace and settings.namespace_selector:
+        raise click.UsageError("--namespace does not go with --namespace-selector.")
+    if settings.shards and settings.leader_elect is False:
+        raise click.UsageError("--shards needs leader election.")
     chosen = _choose(parts, controllers, sandbox=settings.sandbox)
     for part in chosen:
         if isinstance(part, Plugin):
             flags.configure(part, values)
-    _check_names(chosen, settings)
-    sys.exit(session.run(chosen, settings))
+    return chosen, settings
 
 
 def _check_names(parts: Sequence[Part], settings: flags.Settings) -> None:

@@ -2,8 +2,11 @@
 
 import asyncio
 import contextlib
+import gc
+import socket
 import threading
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -11,13 +14,18 @@ import click
 
 from ctrlpy.cli import signals
 from ctrlpy.cli.flags import Settings
+from ctrlpy.cli.plans import format_plan
 from ctrlpy.cli.table import format_report
 from ctrlpy.client import Client
+from ctrlpy.client.dryrun import current_plan
 from ctrlpy.controller import Reconciler
 from ctrlpy.manager import Manager, Plugin
 from ctrlpy.manager.assembly import Part
+from ctrlpy.manager.debug import DEFAULT_ADDRESS
+from ctrlpy.manager.endpoints import parse_address
 from ctrlpy.model import Unstructured
 from ctrlpy.rest import Config
+from ctrlpy.telemetry import tracing
 from ctrlpy.telemetry.logs import configure_logging, get_logger
 
 if TYPE_CHECKING:
@@ -26,6 +34,9 @@ if TYPE_CHECKING:
 log = get_logger(__name__)
 
 _APPLY_MANAGER = "ctrlpy-apply"
+
+lent_sandbox: ContextVar["Sandbox | None"] = ContextVar("lent_sandbox", default=None)
+"""What `--sandbox` starts and stops in place of a new one."""
 
 
 def run(parts: Sequence[Part], settings: Settings) -> int:
@@ -40,7 +51,9 @@ def run(parts: Sequence[Part], settings: Settings) -> int:
             )
             if config.in_cluster and not settings.log_format:
                 configure_logging(level=settings.log_level, log_format="json")
+            stack.enter_context(tracing.exporting(parts[0].name))
             session = _Session(parts, settings, config, sandbox, objects)
+            _calm_collector()
             with (
                 signals.exit_timer() as timer,
                 asyncio.Runner(loop_factory=_loop_factory()) as loop,
@@ -68,11 +81,12 @@ class _Session:
         self._settings = settings
         self._sandbox = sandbox
         self._objects = objects
-        self._stand_ins = _stand_ins(parts) if sandbox else []
+        self._stand_ins = _stand_ins(parts) if sandbox and not settings.dry_run else []
         self._exit_code = 1 if settings.once else 0
-        self._manager = Manager(
-            *parts, *self._stand_ins, config=config, **settings.manager_options()
-        )
+        options = settings.manager_options()
+        if sandbox and not settings.once and settings.debug_bind_address is None:
+            options["debug_bind_address"] = _free_debug_address()
+        self._manager = Manager(*parts, *self._stand_ins, config=config, **options)
         self._manager._from_plugins += self._stand_ins
         self._manager.add_runnable(self._accompany, leader_only=False)
 
@@ -87,22 +101,31 @@ class _Session:
     async def _prepare(self) -> None:
         manager, sandbox = self._manager, self._sandbox
         manager._check()
-        if sandbox or self._settings.install_crds:
-            from ctrlpy.codegen.install import install_crds
+        if not (sandbox or self._settings.install_crds):
+            return
+        from ctrlpy.codegen.install import install_crds
 
-            async with Client.connect(manager.config) as client:
-                await install_crds(client, manager, stand_ins=sandbox is not None)
+        # A sandbox is furnished for real even for a dry run, which would else have nothing to show.
+        token = current_plan.set(None if sandbox else manager._plan)
+        async with Client.connect(manager.config) as client:
+            await install_crds(client, manager, stand_ins=sandbox is not None)
+            if sandbox and self._settings.dry_run:
+                await self._apply(client)
+                self._objects = ()
+        current_plan.reset(token)
         if sandbox:
             # The garbage collector is slow to notice CRDs that come after it.
             await anyio.to_thread.run_sync(sandbox.start_controller_manager)
-            click.echo(_banner(sandbox, self._stand_ins), err=True)
 
     async def _accompany(self) -> None:
         manager = self._manager
+        if self._sandbox:
+            debug = manager.addresses.get("debug")
+            click.echo(_banner(self._sandbox, self._stand_ins, debug), err=True)
         try:
             if self._objects:
                 await self._wait_for_webhooks()
-                await self._apply()
+                await self._apply(manager.client)
             if not self._settings.once:
                 return
             await manager.wait_settled()
@@ -112,7 +135,11 @@ class _Session:
             raise
         hidden = {stand_in.name for stand_in in self._stand_ins}
         states = [s for s in manager.report() if s.failing or s.controller not in hidden]
-        click.echo(format_report(states))
+        if self._settings.dry_run:
+            click.echo(format_plan(manager.plan()))
+            states = [state for state in states if state.failing or state.key is None]
+        if states or not self._settings.dry_run:
+            click.echo(format_report(states))
         self._exit_code = int(any(state.failing for state in states))
         manager.stop()
 
@@ -122,10 +149,10 @@ class _Session:
             if self._sandbox:
                 await webhooks._wait_in_force(self._manager.client)
 
-    async def _apply(self) -> None:
+    async def _apply(self, client: Client) -> None:
         from ctrlpy.applyset import apply_all
 
-        client = self._manager.client.with_field_manager(_APPLY_MANAGER)
+        client = client.with_field_manager(_APPLY_MANAGER)
         namespace = next(iter(self._settings.namespace), self._manager.config.namespace)
         await apply_all(client, self._objects, namespace=namespace)
         # In a sandbox, samples bring the status that absent controllers would have reported.
@@ -148,7 +175,7 @@ def _load(settings: Settings) -> list[Unstructured]:
 def _sandbox() -> "Sandbox":
     from ctrlpy.sandbox import Sandbox
 
-    return Sandbox()
+    return lent_sandbox.get() or Sandbox()
 
 
 def _stand_ins(parts: Sequence[Part]) -> list[Reconciler[Any]]:
@@ -158,17 +185,34 @@ def _stand_ins(parts: Sequence[Part]) -> list[Reconciler[Any]]:
     return [NodeStandIn(), *(each for plugin in plugins for each in plugin.stand_ins())]
 
 
-def _banner(sandbox: "Sandbox", stand_ins: Sequence[Reconciler[Any]]) -> str:
+def _banner(sandbox: "Sandbox", stand_ins: Sequence[Reconciler[Any]], debug: str | None) -> str:
     roles = [f"  {each.name}: {(each.__doc__ or '').strip()}".splitlines()[0] for each in stand_ins]
     return "\n".join(
         [
             f"\nThe sandbox is a real API server at {sandbox.url}, removed when this program ends.",
-            "Stand-ins:",
-            *roles,
+            *(["Stand-ins:", *roles] if roles else []),
             "To look around, from another terminal:",
-            f"  {sandbox.kubectl_command} get crds,namespaces\n",
+            f"  {sandbox.kubectl_command} get crds,namespaces",
+            *([f"  ctrlpy status --address {debug}    (or open http://{debug}/)"] if debug else []),
+            "",
         ]
     )
+
+
+def _free_debug_address() -> str:
+    host, port = parse_address(DEFAULT_ADDRESS)
+    try:
+        socket.create_server((host, port)).close()
+    except OSError:
+        return f"{host}:0"
+    return DEFAULT_ADDRESS
+
+
+def _calm_collector() -> None:
+    # Modules and schemas live as long as the process, so no collection needs to visit them. And
+    # at the default threshold, the objects of running passes are swept again and again.
+    gc.freeze()
+    gc.set_threshold(10_000, *gc.get_threshold()[1:])
 
 
 def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop] | None:

@@ -7,7 +7,7 @@ from ctrlpy.manager import ObjectState
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     # Cells hold text from objects, which must not move the cursor or break a row.
-    lines = [[_printable(cell) for cell in row] for row in (header, *rows)]
+    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("   ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
@@ -19,5 +19,5 @@ def format_report(states: Sequence[ObjectState]) -> str:
     return format_table(("CONTROLLER", "KIND", "OBJECT", "STATE"), rows)
 
 
-def _printable(text: str) -> str:
-    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else " " for c in text)

@@ -1,7 +1,8 @@
 """The client, which joins the cache and the server."""
 
 from ctrlpy.client.client import Client
+from ctrlpy.client.dryrun import PlannedWrite
 from ctrlpy.client.reading import ReadOnlyClient
 from ctrlpy.client.subresource import Subresource
 
-__all__ = ["Client", "ReadOnlyClient", "Subresource"]
+__all__ = ["Client", "PlannedWrite", "ReadOnlyClient", "Subresource"]

@@ -12,6 +12,7 @@ from ctrlpy.client.cluster import Cluster
 from ctrlpy.client.target import Target
 from ctrlpy.model import GroupVersionKind, Request, Selector
 from ctrlpy.rest import Expired, KindNotServed, NotFound
+from ctrlpy.telemetry.context import current_pass
 
 _LIST_ATTEMPTS = 3
 
@@ -152,15 +153,21 @@ class Reader:
         if watch.resource and watch.resource.gvk != gvk:
             raise KindNotServed(f"list {gvk}: the version in use is {watch.resource.gvk.version}")
         indexer, stores = watch.indexers[function], _stores(watch, wanted.namespace)
+        if wanted.namespace and watch.resource and not stores and current_pass.get():
+            # Such as after the namespace lost its label in mid-pass. "None" could be a lie.
+            raise ValueError(f"list {gvk.kind} by an index: {wanted.namespace} is not watched")
         return [e for store in stores for e in store.lookup(indexer, value) if wanted.admits(e)]
 
     async def _list_live(
         self, gvk: GroupVersionKind, wanted: Filter, metadata_only: bool
     ) -> Iterable[Entry]:
         resource = await self._cluster.discovery.resolve(gvk)
-        scoped = resource.namespaced and not wanted.namespace and self._cluster.cache.namespaces
+        namespaces = [wanted.namespace]
+        if resource.namespaced and not wanted.namespace:
+            await self._cluster.cache.namespaces.wait_known()
+            namespaces = list(self._cluster.cache.namespaces.current)
         entries: list[Entry] = []
-        for namespace in scoped or (wanted.namespace,):
+        for namespace in namespaces:
             query = Query(resource, namespace, wanted.labels, wanted.fields, metadata_only)
             entries += await self._fetch(query, wanted)
         return entries

@@ -42,3 +42,7 @@ class Effect:
     """Such as "created" or "no change", where `changes` does not say it all."""
     before: Entry | None = None
     after: Entry | None = None
+
+    @property
+    def raised_generation(self) -> bool:
+        return bool(self.before and self.after and self.before.generation != self.after.generation)

@@ -2,10 +2,11 @@
 
 import asyncio
 import operator
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import anyio
+import anyio.lowlevel
 
 from ctrlpy.cache.entry import Entry
 from ctrlpy.cache.watch import Watch
@@ -17,11 +18,15 @@ from ctrlpy.controller.journal import Journal
 from ctrlpy.controller.outcomes import Outcomes
 from ctrlpy.controller.reconciler import Reconciler
 from ctrlpy.controller.runner import Runner
+from ctrlpy.controller.tenure import Share, shard_of
 from ctrlpy.events import Events, EventSink
 from ctrlpy.model import Request
 from ctrlpy.telemetry import metrics
 from ctrlpy.telemetry.logs import get_logger
 from ctrlpy.workqueue import Item, QueueClosed, WorkQueue
+
+_JOIN_POLL = 0.5
+"""Seconds between looks at whether all kinds of a newly selected namespace are listed."""
 
 
 class Controller:
@@ -31,6 +36,8 @@ class Controller:
         name = self.name = reconciler.name
         self.reconciler = reconciler
         self.started = False
+        self.share: Share | None = None
+        """Set if replicas share this controller's keys."""
         self._cluster = cluster
         self.concurrency = reconciler.concurrency or concurrency
         self._log = reconciler.log = get_logger(type(reconciler).__module__, controller=name)
@@ -83,11 +90,20 @@ class Controller:
         async with anyio.create_task_group() as feeding:
             await feeding.start(self.feed.run)
             self.started = True
-            self._log.info("controller started", workers=self.concurrency)
+            self._log.debug("controller started", workers=self.concurrency)
             async with anyio.create_task_group() as workers:
                 for _ in range(self.concurrency):
                     workers.start_soon(self._work)
             feeding.cancel_scope.cancel()
+
+    async def take_over(self, shards: Collection[int]) -> None:
+        """Queue the objects of these shards, whose keys were dropped while others held them."""
+        assert self.share is not None
+        for count, entry in enumerate(list(self.entries()) if self.started else (), 1):
+            if shard_of(entry.key, self.share.count) in shards:
+                self.queue.add(entry.key, reason="shard taken over", fresh=False)
+            if count % 500 == 0:
+                await anyio.lowlevel.checkpoint()
 
     def stop(self) -> None:
         self._stopping = True
@@ -125,13 +141,26 @@ class Controller:
                 if await self._wait_until_able() and self._admit(item):
                     # The watchdog's thread can read a task's name, but not its context.
                     task.set_name(f"pass {self.name} {item.key}")
-                    await self._runner.run(item)
+                    await self._run_pass(item)
             finally:
                 task.set_name(f"worker {self.name}")
                 self.queue.done(item.key)
 
+    async def _run_pass(self, item: Item[Request]) -> None:
+        if self.share is None:
+            await self._runner.run(item)
+        elif tenure := self.share.tenure_for(item.key):
+            with tenure.guarding():
+                await self._runner.run(item)
+        else:
+            self.outcomes.failing.pop(item.key, None)
+            self.queue.forget(item.key)
+
     def _admit(self, item: Item[Request]) -> bool:
         key = item.key
+        if any(key.namespace in watch.joining for _, watch in self.feed.watches):
+            self.queue.add(key, reason="start", after=_JOIN_POLL, fresh=False)
+            return False
         if self._cluster.dry_run:
             # Nothing that a dry pass writes is stored, so a second would only plan it again.
             first = key not in self._tried

@@ -101,7 +101,7 @@ class HotLoops:
             trail.written = {}
             for effect in effects:
                 trail.written.setdefault(_name(effect), {}).update(_fingerprints(effect))
-            trail.echoing = any(map(_raised_generation, effects))
+            trail.echoing = any(effect.raised_generation for effect in effects)
         if found:
             return _count(trail, found)
         if effects or trail.diagnosis:
@@ -170,11 +170,6 @@ def _fingerprints(effect: Effect) -> dict[Path, int]:
 
 def _hash(value: Any) -> int:
     return hash(repr(value) if isinstance(value, dict | list) else value)
-
-
-def _raised_generation(effect: Effect) -> bool:
-    before, after = effect.before, effect.after
-    return before is not None and after is not None and before.generation != after.generation
 
 
 def _is_time(change: FieldChange) -> bool:

@@ -45,8 +45,9 @@ class Journal:
         )
         if entry is None:
             return
-        own = [e.after for e in running.effects if e.after and e.after.uid == entry.uid]
-        generations = entry.generation, (own[-1] if own else entry).generation
+        # A response can also show someone's edit in mid-pass, which must still count as an edit.
+        own = (e for e in running.effects if e.after and e.after.uid == entry.uid)
+        generations = entry.generation, entry.generation + sum(e.raised_generation for e in own)
         if found := self.hot_loops.observe(item.key, item.reasons, running.effects, generations):
             self._warn(entry, found)
 

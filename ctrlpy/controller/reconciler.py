@@ -54,6 +54,8 @@ class Reconciler(Generic[T]):
     """Condition types for which this reconciler's edit wins over a concurrent one."""
     on_conflict: Literal["merge", "rerun"] = "merge"
     """If the object changed during a pass: replay the edits on it, or drop them and run again."""
+    shardable: bool = True
+    """False if passes for different keys must run in one process. With shards, the leader's."""
 
     # The manager sets these before it calls `setup`.
     client: Client

@@ -53,7 +53,7 @@ class Assembly:
     ) -> None:
         self.in_sandbox = in_sandbox
         self._cluster = cluster
-        self._events = EventSink(cluster.connection)
+        self._events = EventSink(cluster.connection, discard=cluster.dry_run is not None)
         self._concurrency = concurrency
         self._switches = switches
         self._webhook_options = webhooks
@@ -68,8 +68,8 @@ class Assembly:
 
     @property
     def namespaces(self) -> Sequence[str]:
-        """Those that this manager is limited to. Empty means all."""
-        return self._cluster.cache.namespaces
+        """Those that this manager is limited to by name. Empty means no such limit."""
+        return self._cluster.cache.namespaces.fixed
 
     @property
     def webhooks(self) -> "Webhooks":

@@ -39,7 +39,8 @@ class LeadershipLost(Exception):
 class Elector:
     """One candidate for one Lease: `acquire`, then `keep` while working, then `release`.
 
-    `identity` defaults to the host name and a random suffix.
+    `identity` defaults to the host name and a random suffix. `observer` may already have seen
+    the Lease. A `quiet` one stays out of the leader metric, and logs only its failures.
     """
 
     def __init__(
@@ -50,6 +51,8 @@ class Elector:
         namespace: str,
         identity: str | None = None,
         timers: LeaseTimers = _DEFAULT_TIMERS,
+        observer: records.Observer | None = None,
+        quiet: bool = False,
     ) -> None:
         if len(name) > 253 or not re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", name):
             raise ValueError(
@@ -68,7 +71,7 @@ class Elector:
         self._timers = timers
         self._log = get_logger(__name__, lease=f"{namespace}/{name}", identity=self.identity)
         self._logged: deque[str] = deque(maxlen=16)
-        self._observer = records.Observer(timers.lease_duration)
+        self._observer = observer or records.Observer(timers.lease_duration)
         self._lease: Lease = {
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
@@ -79,12 +82,18 @@ class Elector:
         self._claims: deque[str] = deque(maxlen=16)
         self._renewed_at = -math.inf
         self._lost: str | None = "it has not been acquired"
-        self._gauge = metrics.LEADER.labels(name)
+        self._gauge = None if quiet else metrics.LEADER.labels(name)
+        self._tell = self._log.debug if quiet else self._log.info
 
     @property
     def leading(self) -> bool:
         """Whether this candidate holds the Lease and is within its deadline."""
         return self._lost is None and clock() < self._deadline
+
+    @property
+    def record(self) -> Lease:
+        """The Lease as last seen."""
+        return self._lease
 
     def check(self) -> None:
         """Raise `LeadershipLost` unless leading. Call it just before each write."""
@@ -161,7 +170,7 @@ class Elector:
                     lease = await self._read(timeout=_RELEASE_SECONDS / 2)
                     if lease is not None and self._is_ours(lease):
                         await self._request("PUT", records.released(lease))
-                        self._log.info("Released the Lease")
+                        self._tell("Released the Lease")
                 except Exception as error:
                     failure = str(error) or type(error).__name__
                 else:
@@ -193,8 +202,9 @@ class Elector:
             await self._request("POST" if lease is None else "PUT", wanted)
             self._renewed_at, self._lost = sent, None
             reference = weakref.ref(self)
-            self._gauge.set_function(lambda: bool((live := reference()) and live.leading))
-            self._log.info("Acquired the Lease")
+            if self._gauge:
+                self._gauge.set_function(lambda: bool((live := reference()) and live.leading))
+            self._tell("Acquired the Lease")
 
     async def _renew(self) -> None:
         sent = clock()

@@ -7,7 +7,7 @@ the reverse: passes drain while the cache and the Lease are still kept up, and t
 import functools
 import math
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
@@ -16,19 +16,24 @@ import anyio
 from ctrlpy.cache.signal import Signal
 from ctrlpy.client import Client
 from ctrlpy.client.cluster import Cluster
+from ctrlpy.client.dryrun import Plan, PlannedWrite, current_plan
+from ctrlpy.client.traced import connection_to
+from ctrlpy.controller.controller import Controller
 from ctrlpy.controller.declaration import SetupError
+from ctrlpy.controller.permissions import Permission
 from ctrlpy.manager import endpoints, readiness
 from ctrlpy.manager.assembly import Assembly
 from ctrlpy.manager.assembly import Part as Part
-from ctrlpy.manager.election import Elector
+from ctrlpy.manager.duties import Duties
 from ctrlpy.manager.health import Health
 from ctrlpy.manager.lease import LeaseTimers
 from ctrlpy.manager.report import ObjectState, report
+from ctrlpy.manager.sharding.leases import Leases
+from ctrlpy.manager.sharding.shards import MOST_SHARDS
 from ctrlpy.manager.switches import Switches
 from ctrlpy.manager.watchdog import watch_loop
-from ctrlpy.model import Request
-from ctrlpy.rest import Config, Connection, Timers
-from ctrlpy.telemetry.context import write_guard
+from ctrlpy.model import Labels, Request, Selector
+from ctrlpy.rest import Config, Timers
 from ctrlpy.telemetry.logs import get_logger
 
 if TYPE_CHECKING:
@@ -45,6 +50,7 @@ class Manager(Assembly):
     Args:
         config: The cluster. Default: `Config.load()`.
         namespaces: Watch only these. Default: all.
+        namespace_selector: Instead, watch those that carry these labels, as they come and go.
         concurrency: Passes at once, for each reconciler that does not say.
         max_concurrent_reconciles: Passes at once, by name. This wins over a reconciler's own.
         disable_controllers: The names of reconcilers and runnables to leave out.
@@ -53,8 +59,12 @@ class Manager(Assembly):
         leader_elect: Default: on in a cluster, else off.
         leader_election_id: The Lease's name. Default: `<first part's name>-leader-election`.
         leader_election_namespace: Default: the Pod's, or that of the kubeconfig's context.
+        shards: Share the keys among all replicas, in this many parts. It implies election.
         metrics_bind_address: "0" for none. Default: ":8080" in a cluster, else none.
         health_probe_bind_address: "0" for none. Default: ":8081" in a cluster, else none.
+        debug_bind_address: Where `ctrlpy explain` and `ctrlpy status` can ask. Default: nowhere.
+        dry_run: Run one pass for each object and store nothing: see `plan`. There is then no
+            election, no Event and no leader-only runnable.
         shutdown_timeout: Seconds that running passes get to end after `stop`.
         in_sandbox: Tells plugins that no real cluster is behind `config`.
     """
@@ -64,6 +74,7 @@ class Manager(Assembly):
         *parts: Part,
         config: Config | None = None,
         namespaces: Sequence[str] = (),
+        namespace_selector: Labels | None = None,
         concurrency: int = 8,
         max_concurrent_reconciles: Mapping[str, int] | None = None,
         disable_controllers: Collection[str] = (),
@@ -72,24 +83,31 @@ class Manager(Assembly):
         leader_elect: bool | None = None,
         leader_election_id: str | None = None,
         leader_election_namespace: str | None = None,
+        shards: int | None = None,
         metrics_bind_address: str | None = None,
         health_probe_bind_address: str | None = None,
+        debug_bind_address: str | None = None,
+        dry_run: bool = False,
         shutdown_timeout: float = 20.0,
         in_sandbox: bool = False,
         timers: Timers | None = None,
         lease_timers: LeaseTimers | None = None,
     ) -> None:
-        if isinstance(namespaces, str):
-            raise SetupError(f"namespaces takes a list: write [{namespaces!r}]")
-        if concurrency < 1:
-            raise SetupError("concurrency must be at least 1")
+        for fault in _faults(namespaces, namespace_selector, concurrency, shards, leader_elect):
+            raise SetupError(fault)
         self.config = config = config or Config.load()
         self.health = Health()
         self.addresses: dict[str, str] = {}
-        """The `host:port` bound for "metrics" and "health", once running."""
-        self._connection = Connection(config, timers=timers or Timers())
+        """The `host:port` bound for "metrics", "health" and "debug", once running."""
+        self._connection = connection_to(config, timers)
+        self._plan = Plan() if dry_run else None
         super().__init__(
-            Cluster(self._connection, namespaces=namespaces),
+            Cluster(
+                self._connection,
+                namespaces=namespaces,
+                selector=namespace_selector,
+                plan=self._plan,
+            ),
             concurrency=concurrency,
             switches=Switches(
                 disable_controllers, disable_webhooks, max_concurrent_reconciles or {}
@@ -99,15 +117,22 @@ class Manager(Assembly):
         )
         self.client = Client(self._cluster, "ctrlpy")
         """Usable while the manager runs. Each reconciler has one of its own."""
-        self._leader_elect = config.in_cluster if leader_elect is None else leader_elect
+        deployed = config.in_cluster and not dry_run
+        self._shards = None if dry_run else shards
+        by_default = deployed or bool(shards)
+        self._leader_elect = not dry_run and (by_default if leader_elect is None else leader_elect)
         self._lease_name = leader_election_id
         self._lease_namespace = leader_election_namespace or config.namespace
         self._lease_timers = lease_timers or LeaseTimers()
-        self._metrics_address = _address(metrics_bind_address, ":8080", config)
-        self._health_address = _address(health_probe_bind_address, ":8081", config)
+        self._bind_addresses = {
+            "health": _address(health_probe_bind_address, ":8081" if deployed else None),
+            "metrics": _address(metrics_bind_address, ":8080" if deployed else None),
+            "debug": _address(debug_bind_address, None),
+        }
         self._shutdown_timeout = shutdown_timeout
         self._state = Signal()
-        self._started = self._standing_by = self._working = self._stopping = False
+        self._duties: Duties | None = None
+        self._started = self._stopping = False
         for part in parts:
             self.add(part)
 
@@ -115,11 +140,13 @@ class Manager(Assembly):
         """Returns after `stop`. Raises `LeadershipLost` if the Lease is lost."""
         self._require_not_run()
         self._ran = True
+        token = current_plan.set(self._plan)
         try:
             await self._run()
         except BaseExceptionGroup as group:
             raise _only_member(group) from None
         finally:
+            current_plan.reset(token)
             if self._webhooks:
                 self._webhooks._unbind()
             self._stopping = True
@@ -154,11 +181,11 @@ class Manager(Assembly):
                 healthy_at = now
             elif now - healthy_at >= patience:
                 raise readiness.NotReady("; ".join(errors))
-            started = all(each.started or each.absent_kinds for each in self._controllers)
-            if errors or not (self._working and started):
+            started = all(each.started or each.absent_kinds for each in self._at_work())
+            if errors or not (started and self._duties and self._duties.at_work):
                 quiet_since = now
             elif now - max(quiet_since, self._cluster.last_write) >= quiet and all(
-                controller.idle for controller in self._controllers
+                controller.idle for controller in self._at_work()
             ):
                 return
 
@@ -166,12 +193,18 @@ class Manager(Assembly):
         """The state of every reconciled object, from the cache."""
         return report(self._controllers)
 
+    def plan(self) -> list[PlannedWrite]:
+        """What a dry run would have written so far."""
+        if self._plan is None:
+            raise RuntimeError("only a manager with dry_run=True has a plan")
+        return list(self._plan.writes)
+
     async def _wait_for_webhooks(self, patience: float = 30.0) -> None:
         """Until started, with webhooks served and, unless another replica leads, registered."""
 
         def standing_by() -> bool:
             self._require_running()
-            return self._standing_by
+            return bool(self._plan or (self._duties and self._duties.standing_by))
 
         await self.wait_started()
         if webhooks := self._added_webhooks:
@@ -179,8 +212,17 @@ class Manager(Assembly):
 
     async def _run(self) -> None:
         self._check()
-        elector = self._elector() if self._leader_elect else None
-        self._add_checks(elector)
+        leases = (
+            Leases(self._connection, self._lease, self._lease_timers)
+            if self._leader_elect
+            else None
+        )
+        leader_only = [] if self._plan else self._runnables[True]
+        cache = self._cluster.cache
+        duties = self._duties = Duties(
+            cache, self._controllers, leader_only, leases, self._shards, self._stopped
+        )
+        readiness.add_checks(self.health, cache, self._controllers, duties)
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(self._connection)
             hooks = None
@@ -188,70 +230,55 @@ class Manager(Assembly):
                 # Taking and releasing the Lease may themselves be reviewed by a webhook.
                 hooks = await stack.enter_async_context(webhooks._serving())
                 self.health.add_readiness("webhook-server", hooks.check)
-                lease = self._lease if elector else None
-                self._runnables[True].append(functools.partial(hooks.lead, self.namespaces, lease))
-            if elector:
-                stack.push_async_callback(elector.release)
-            if self._health_address:
-                probes = endpoints.serve_probes(self.health, self._health_address)
-                self.addresses["health"] = await stack.enter_async_context(probes)
-            if self._metrics_address:
-                serving = endpoints.serve_metrics(self._metrics_address)
-                self.addresses["metrics"] = await stack.enter_async_context(serving)
+                lease = leases.leader if leases else None
+                self._runnables[True].append(functools.partial(hooks.lead, cache.namespaces, lease))
+            if duties.elector:
+                stack.push_async_callback(duties.elector.release)
+            await self._serve_endpoints(stack, duties)
             async with anyio.create_task_group() as background:
                 if hooks:
                     background.start_soon(hooks.keep_certificate)
-                # Lists that begin after the Lease is won need no catching up.
-                leading = elector is None or await elector.try_acquire()
-                if elector and leading:
-                    background.start_soon(elector.keep)
-                for run in (watch_loop, self._cluster.cache.run, self._events.run):
+                await duties.try_early(background)
+                for run in (watch_loop, cache.run, self._events.run, *self._runnables[False]):
                     background.start_soon(run)
-                for runnable in self._runnables[False]:
-                    background.start_soon(runnable)
-                self._started, self._standing_by = True, not leading
+                self._started = True
                 self._state.notify()
-                log.info("manager started", server=self.config.server, **self.addresses)
-                if elector and not leading and await self._win(elector):
-                    background.start_soon(elector.keep)
-                    self._cluster.cache.invalidate()
-                self._standing_by = False
-                if not self._stopping:
-                    await self._work(elector)
+                log.info(
+                    "manager started",
+                    server=self.config.server,
+                    controllers=len(self._controllers),
+                    **self.addresses,
+                )
+                await duties.run(background, self._shutdown_timeout)
                 with anyio.move_on_after(_EVENT_FLUSH_SECONDS):
                     await self._events.send(due_by=math.inf)
                 background.cancel_scope.cancel()
 
-    async def _win(self, elector: Elector) -> bool:
-        """Stand by until leading. False if stopped first."""
-        async with anyio.create_task_group() as race:
+    def _at_work(self) -> list[Controller]:
+        """A replica that shares the keys but does not lead runs only some controllers."""
+        following = self._shards and self._duties and self._duties.standing_by
+        return [each for each in self._controllers if each.share or not following]
 
-            async def acquire() -> None:
-                await elector.acquire()
-                race.cancel_scope.cancel()
+    async def _stopped(self) -> None:
+        await self._state.until(lambda: self._stopping)
 
-            race.start_soon(acquire)
-            await self._state.until(lambda: self._stopping)
-            race.cancel_scope.cancel()
-        return not self._stopping
+    async def _serve_endpoints(self, stack: AsyncExitStack, duties: Duties) -> None:
+        for name, address in self._bind_addresses.items():
+            if address is None:
+                continue
+            if name == "debug":
+                from ctrlpy.manager.debug.server import serve_debug
+                from ctrlpy.manager.debug.state import Inspector
 
-    async def _work(self, elector: Elector | None) -> None:
-        token = write_guard.set(elector.check if elector else None)
-        try:
-            async with anyio.create_task_group() as passes:
-                for controller in self._controllers:
-                    passes.start_soon(controller.run)
-                async with anyio.create_task_group() as runnables:
-                    for runnable in self._runnables[True]:
-                        runnables.start_soon(runnable)
-                    self._working = True
-                    await self._state.until(lambda: self._stopping)
-                    runnables.cancel_scope.cancel()
-                passes.cancel_scope.deadline = anyio.current_time() + self._shutdown_timeout
-            if passes.cancel_scope.cancel_called:
-                log.warning("cancelled the passes still running", after=self._shutdown_timeout)
-        finally:
-            write_guard.reset(token)
+                inspector = Inspector(
+                    self.config.server, self._controllers, self._cluster.cache, duties
+                )
+                serving = serve_debug(inspector, address)
+            elif name == "health":
+                serving = endpoints.serve_probes(self.health, address)
+            else:
+                serving = endpoints.serve_metrics(address)
+            self.addresses[name] = await stack.enter_async_context(serving)
 
     @property
     def _lease(self) -> Request:
@@ -262,29 +289,60 @@ class Manager(Assembly):
         )
         return Request(name, self._lease_namespace)
 
-    def _elector(self) -> Elector:
-        name, namespace = self._lease
-        return Elector(self._connection, name=name, namespace=namespace, timers=self._lease_timers)
-
-    def _add_checks(self, elector: Elector | None) -> None:
-        add, bind = self.health.add_readiness, functools.partial
-        add("informer-sync", bind(readiness.check_watches, self._cluster.cache))
-        add("controllers", bind(readiness.check_controllers, self._controllers))
-        if elector:
-            add("leader-election", bind(readiness.check_election, elector))
+    @property
+    def _permissions(self) -> list[Permission]:
+        more = []
+        if self._shards:
+            more.append(
+                Permission(
+                    group="coordination.k8s.io",
+                    resource="leases",
+                    verbs=("list", "delete"),
+                    namespace=self._lease_namespace,
+                )
+            )
+        if self._cluster.cache.namespaces.selector:
+            verbs = ("list", "watch")
+            more.append(
+                Permission(group="", resource="namespaces", verbs=verbs, cluster_scoped=True)
+            )
+        return [*super()._permissions, *more]
 
     def _require_running(self) -> None:
         if self._stopping:
             raise RuntimeError("the manager has stopped")
 
 
-def _address(given: str | None, in_cluster: str, config: Config) -> str | None:
+def _address(given: str | None, default: str | None) -> str | None:
     if given is None:
-        return in_cluster if config.in_cluster else None
+        return default
     if given in ("", "0"):
         return None
     endpoints.parse_address(given)
     return given
+
+
+def _faults(
+    namespaces: Sequence[str],
+    namespace_selector: Labels | None,
+    concurrency: int,
+    shards: int | None,
+    leader_elect: bool | None,
+) -> Iterator[str]:
+    if isinstance(namespaces, str):
+        yield f"namespaces takes a list: write [{namespaces!r}]"
+    if namespace_selector is not None and not Selector.parse(namespace_selector):
+        yield "the namespace selector is empty; to watch all namespaces, leave it out"
+    if set(str(Selector.parse(namespace_selector))) & set("<>"):
+        yield "a namespace selector cannot compare numbers"
+    if namespace_selector is not None and namespaces:
+        yield "choose namespaces either by name or by a selector"
+    if concurrency < 1:
+        yield "concurrency must be at least 1"
+    if shards is not None and not 1 <= shards <= MOST_SHARDS:
+        yield f"the number of shards must be from 1 to {MOST_SHARDS}"
+    if shards and leader_elect is False:
+        yield "shards need leader election"
 
 
 def _only_member(error: BaseException) -> BaseException:

@@ -1,15 +1,26 @@
 """The built-in readiness checks. A kind that is not installed fails none of them."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from ctrlpy.cache.cache import Cache
 from ctrlpy.controller.controller import Controller
 from ctrlpy.controller.outcomes import describe
-from ctrlpy.manager.election import Elector
+from ctrlpy.manager.duties import Duties
+from ctrlpy.manager.health import Health
 
 
 class NotReady(RuntimeError):
     """Something keeps the operator from working."""
+
+
+def add_checks(
+    health: Health, cache: Cache, controllers: Sequence[Controller], duties: Duties
+) -> None:
+    health.add_readiness("informer-sync", partial(check_watches, cache))
+    health.add_readiness("controllers", partial(check_controllers, controllers))
+    if duties.elector:
+        health.add_readiness("leader-election", partial(check_election, duties))
 
 
 def watch_errors(cache: Cache) -> list[str]:
@@ -30,8 +41,8 @@ async def check_controllers(controllers: Sequence[Controller]) -> None:
     _fail_on(faults)
 
 
-async def check_election(elector: Elector) -> None:
-    _fail_on([elector.error] if elector.error else [])
+async def check_election(duties: Duties) -> None:
+    _fail_on([part.error for part in (duties.elector, duties.shards) if part and part.error])
 
 
 def _fail_on(faults: Sequence[str]) -> None:

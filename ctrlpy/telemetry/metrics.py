@@ -67,6 +67,7 @@ WATCH_RESTARTS = Counter(
     "Watches that broke off, routine renewals not counted.",
     ["kind", "reason"],
 )
+SHARDS_HELD = Gauge("ctrlpy_shards_held", "Shards on which this replica works.")
 HOT_LOOPS = Counter(
     "ctrlpy_hot_loops_total",
     "Objects found to be written over and over, with the field and who reverts it.",

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ctrlpy.cache.namespaces import Namespaces
 from ctrlpy.model import Labels, Request, Resource, Selector
 from ctrlpy.webhook.declaration import kinds_of, path_of
 from ctrlpy.webhook.hooks import AdmissionWebhook, MutatingWebhook, Webhook
@@ -80,13 +81,14 @@ def local_entry(
     settings: Settings,
     bundle: bytes | None,
     *,
-    namespaces: Sequence[str],
+    namespaces: Namespaces,
     lease: Request | None,
 ) -> Json:
     """For the operator's own cluster: within its namespaces, and sparing what it needs to start."""
     body = entry(hook, settings, bundle)
-    if namespaces:
-        term = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": list(namespaces)}
+    by_name = [("kubernetes.io/metadata.name", "In", namespaces.fixed)] if namespaces.fixed else []
+    for key, operator, values in (*by_name, *namespaces.selector._requirements):
+        term = {"key": key, "operator": operator, **({"values": list(values)} if values else {})}
         body["namespaceSelector"].setdefault("matchExpressions", []).append(term)
     if spared := list(dict.fromkeys(_spared(hook, settings, lease))):
         expression = " && ".join(f"!({each})" for each in spared)

@@ -7,6 +7,7 @@ from ctrlpy.api.admissionregistration_v1 import (
     MutatingWebhookConfiguration,
     ValidatingWebhookConfiguration,
 )
+from ctrlpy.cache.namespaces import Namespaces
 from ctrlpy.client import Client
 from ctrlpy.controller.permissions import Permission
 from ctrlpy.model import Request, Resource, Unstructured
@@ -64,7 +65,7 @@ class Registrar:
             yield Permission.of(owner[0], ["get"], names=[owner[1]])
 
     async def register(
-        self, client: Client, bundle: bytes | None, namespaces: Sequence[str], lease: Request | None
+        self, client: Client, bundle: bytes | None, namespaces: Namespaces, lease: Request | None
     ) -> None:
         settings = self._settings
         for kind, hooks in self._admissions.items():

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from ctrlpy.cache.namespaces import Namespaces
 from ctrlpy.cache.signal import Signal
 from ctrlpy.client import Client
 from ctrlpy.controller.outcomes import describe
@@ -85,7 +86,7 @@ class Runtime:
         if source := self._source:
             await self._repeat("certificate", self._load, source.interval, lambda: None)
 
-    async def lead(self, namespaces: Sequence[str], lease: Request | None) -> None:
+    async def lead(self, namespaces: Namespaces, lease: Request | None) -> None:
         async def step() -> None:
             if self._source:
                 await self._source.renew()

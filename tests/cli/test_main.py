@@ -55,7 +55,7 @@ def test_the_sandbox_stays_up_prints_a_working_kubectl_line_and_leaves_nothing(t
     ) as process:
         try:
             line = next(line for line in process.stderr if "kubectl" in line)
-            next(line for line in process.stderr if "controller started" in line)
+            assert "ctrlpy status --address" in next(process.stderr)
             listing = subprocess.run(line, shell=True, capture_output=True, text=True, check=True)
             assert "clustersets.lib.projectsveltos.io" in listing.stdout
             assert processes_in(temp)

@@ -1,0 +1,57 @@
+"""Which keys a replica may work on, when replicas share them."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import anyio
+
+from ctrlpy.cache.signal import Signal
+from ctrlpy.model import Request
+from ctrlpy.telemetry.context import write_guard
+
+
+def shard_of(key: Request, count: int) -> int:
+    """Replicas of every release must agree on this."""
+    digest = hashlib.sha256(str(key).encode()).digest()
+    return int.from_bytes(digest[:8], "big") % count
+
+
+class Tenure:
+    """One unbroken period in which this replica holds a shard."""
+
+    def __init__(self, check: Callable[[], None]) -> None:
+        self._check = check
+        self._passes: set[anyio.CancelScope] = set()
+        self._ended = Signal()
+
+    @contextmanager
+    def guarding(self) -> Iterator[None]:
+        """Around a pass: its writes are checked against the Lease, and `abort` cancels it."""
+        token = write_guard.set(self._check)
+        try:
+            with anyio.CancelScope() as scope:
+                self._passes.add(scope)
+                yield
+        finally:
+            self._passes.discard(scope)
+            self._ended.notify()
+            write_guard.reset(token)
+
+    async def drain(self) -> None:
+        await self._ended.until(lambda: not self._passes)
+
+    def abort(self) -> None:
+        for scope in self._passes:
+            scope.cancel()
+
+
+class Share:
+    """The shards on which passes may start now."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self.tenures: dict[int, Tenure] = {}
+
+    def tenure_for(self, key: Request) -> Tenure | None:
+        return self.tenures.get(shard_of(key, self.count))

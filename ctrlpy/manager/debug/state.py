@@ -1,0 +1,191 @@
+"""What a running operator knows of itself, as plain data. No value of any object is in it."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from ctrlpy.cache.cache import Cache
+from ctrlpy.cache.watch import Watch
+from ctrlpy.controller.controller import Controller
+from ctrlpy.controller.outcomes import describe
+from ctrlpy.controller.tenure import shard_of
+from ctrlpy.manager.duties import Duties
+from ctrlpy.model import Request
+
+_MOST_LISTED = 50
+_MOST_RECENT = 10
+
+
+@dataclass(frozen=True)
+class Inspector:
+    server: str
+    controllers: Sequence[Controller]
+    cache: Cache
+    duties: Duties
+
+    def status(self) -> dict[str, Any]:
+        return {
+            "replica": self._replica(),
+            "controllers": [_controller(controller) for controller in self.controllers],
+            "watches": [_watch(watch) for watch in self.cache.watches],
+        }
+
+    def explain(self, kind: str, name: str, namespace: str | None) -> dict[str, Any]:
+        """`kind` is a kind, a plural or a short name. With no `namespace`, all are searched."""
+        objects = [
+            _object(controller, key)
+            for controller in self.controllers
+            if kind.lower() in _names(controller)
+            for key in _keys(controller, name, namespace)
+        ]
+        writers = list(itertools.islice(self._writers(kind, name, namespace), _MOST_LISTED))
+        reconciled = sorted({_kind(controller) for controller in self.controllers})
+        return {"objects": objects, "written_by": writers, "reconciled_kinds": reconciled}
+
+    def _replica(self) -> dict[str, str]:
+        facts, namespaces = {"server": self.server, "role": self.duties.role}, self.cache.namespaces
+        if shards := self.duties.shards:
+            held = ", ".join(map(str, sorted(shards.share.tenures))) or "none"
+            facts["shards"] = f"{held} (of {shards.share.count})"
+        if namespaces.selector:
+            count = len(namespaces.current)
+            facts["namespaces"] = f"those labelled {namespaces.selector}, {count} at present"
+        return facts
+
+    def _writers(self, kind: str, name: str, namespace: str | None) -> Iterator[dict[str, Any]]:
+        """The passes of other objects that wrote this one."""
+        for controller in self.controllers:
+            for key, passes in controller.journal.history.recent():
+                for record in passes:
+                    writes = [
+                        write
+                        for write in record.writes
+                        if kind.lower() in (write.kind.lower(), f"{write.kind.lower()}s")
+                        and write.object.rpartition("/")[2] == name
+                        and namespace in (None, write.object.rpartition("/")[0])
+                        and (write.kind, write.object) != (_kind(controller), str(key))
+                    ]
+                    if writes:
+                        about = {"controller": controller.name, "kind": _kind(controller)}
+                        only = msgspec.structs.replace(record, writes=tuple(writes), more_writes=0)
+                        yield about | {"object": str(key), "pass": msgspec.to_builtins(only)}
+
+
+def _kind(controller: Controller) -> str:
+    return controller.watch.scope.versions[0].kind
+
+
+def _names(controller: Controller) -> set[str]:
+    definition = next(iter(controller.declaration.reconciled.kinds.values())).definition
+    return {definition.gvk.kind.lower(), definition.plural, *definition.short_names}
+
+
+def _keys(controller: Controller, name: str, namespace: str | None) -> list[Request]:
+    resource = controller.watch.resource
+    if resource and not resource.namespaced:
+        return [Request(name)]
+    if namespace is not None:
+        return [Request(name, namespace)]
+    known = itertools.chain(
+        (entry.key for entry in controller.entries()),
+        (key for key, _ in controller.journal.history.recent()),
+    )
+    return sorted({key for key in known if key.name == name})[:_MOST_LISTED] or [Request(name)]
+
+
+def _controller(controller: Controller) -> dict[str, Any]:
+    failing, loops = controller.outcomes.failing, controller.journal.hot_loops.diagnoses()
+    recent = itertools.islice(controller.journal.history.recent(), _MOST_RECENT)
+    return {
+        "name": controller.name,
+        "kind": _kind(controller),
+        "state": _hindrance(controller) or "running",
+        "objects": sum(len(each.store.visible) for each in controller.watch.informers.values()),
+        "workers": controller.concurrency,
+        "running": len(controller.running),
+        "queued": len(controller.queue),
+        "failing_count": len(failing),
+        "failing": [
+            {"object": str(key), "error": failure.message, "retry_in": controller.queue.due_in(key)}
+            for key, failure in itertools.islice(failing.items(), _MOST_LISTED)
+        ],
+        "hot_loops": [{"object": str(key), "cause": str(found)} for key, found in loops.items()],
+        "recent": [
+            {"object": str(key), "outcome": passes[0].outcome, "at": passes[0].at}
+            for key, passes in recent
+        ],
+    }
+
+
+def _hindrance(controller: Controller) -> str | None:
+    if absent := controller.absent_kinds:
+        return f"waiting for {', '.join(absent)} to be installed"
+    for _, watch in controller.feed.watches:
+        if watch.error:
+            return f"its watch on {watch.scope.versions[0].kind} is failing"
+        if not (watch.current or watch.absent):
+            return f"waiting for the list of {watch.scope.versions[0].kind}"
+    return None if controller.started else "standing by for the leader"
+
+
+def _watch(watch: Watch) -> dict[str, Any]:
+    scope, stores = watch.scope, [informer.store for informer in watch.informers.values()]
+    state = "absent" if watch.absent else "synced" if watch.current else "listing"
+    return {
+        "kind": str(watch.resource.gvk if watch.resource else scope),
+        "scope": _scope(watch),
+        "state": "failing" if watch.error else state,
+        "error": describe(watch.error) if watch.error else None,
+        "objects": sum(len(store.observed) for store in stores),
+        "bytes": sum(store.size_in_bytes for store in stores),
+    }
+
+
+def _scope(watch: Watch) -> str:
+    scope, namespaces = watch.scope, sorted(filter(None, watch.informers))
+    parts = [
+        f"namespaces {', '.join(namespaces)}" if namespaces else "",
+        f"labels {scope.labels}" if scope.labels else "",
+        f"fields {scope.fields}" if scope.fields else "",
+        "metadata only" if scope.metadata_only else "",
+    ]
+    return "; ".join(filter(None, parts)) or "all"
+
+
+def _object(controller: Controller, key: Request) -> dict[str, Any]:
+    journal = controller.journal
+    loop, ignored = journal.hot_loops.diagnoses().get(key), journal.history.last_ignored(key)
+    return {
+        "controller": controller.name,
+        "kind": _kind(controller),
+        "object": str(key),
+        "now": _now(controller, key),
+        "hot_loop": str(loop) if loop else None,
+        "last_ignored": {"change": ignored[0], "at": ignored[1]} if ignored else None,
+        "passes": msgspec.to_builtins(list(journal.history.of(key))),
+    }
+
+
+def _now(controller: Controller, key: Request) -> str:
+    """Why a pass is running, is coming, or is not."""
+    if key in controller.running:
+        return "a pass is running"
+    if hindrance := _hindrance(controller):
+        return f"the controller is not at work: {hindrance}"
+    if controller.share and not controller.share.tenure_for(key):
+        return (
+            f"it is in shard {shard_of(key, controller.share.count)}, which is not this replica's"
+        )
+    if (due := controller.queue.due_in(key)) is not None:
+        return f"the next pass is due in {due:.1f} s" if due else "queued for a free worker"
+    entry = controller.entry(key)
+    if entry is None:
+        return f"it does not exist, or is outside the watch ({_scope(controller.watch)})"
+    trigger = controller.declaration.reconciled
+    obj = entry.try_decode(trigger.kinds[entry.gvk])
+    if obj and trigger.where and not trigger.where(obj):
+        return "the controller's `where` filter leaves it out"
+    return "waiting for a change"

@@ -1,0 +1,8 @@
+"""Replicas that share keys, with Leases as the only coordinator.
+
+With `<id>` the leader's Lease and N the number of shards:
+
+- `<id>-shard-<N>-<i>` is held by the replica that works on shard i.
+- `<id>-member-<N>-<random>` is held by each live replica, so that all can work out fair shares.
+- An annotation on `<id>` says which N is in force. Only the leader changes it (see `layout`).
+"""

@@ -1,0 +1,163 @@
+"""Takes this replica's share of the shards, and gives up what is more than that."""
+
+import random
+from collections.abc import Sequence
+
+import anyio
+from anyio.abc import TaskGroup
+
+from ctrlpy.cache.cache import Cache
+from ctrlpy.controller.controller import Controller
+from ctrlpy.controller.tenure import Share, Tenure
+from ctrlpy.manager.election import Elector, LeadershipLost
+from ctrlpy.manager.lease import Observer, clock
+from ctrlpy.manager.sharding import layout
+from ctrlpy.manager.sharding.leases import Leases
+from ctrlpy.manager.sharding.members import Members, quota
+from ctrlpy.rest import ApiError
+from ctrlpy.telemetry import metrics
+from ctrlpy.telemetry.logs import get_logger
+
+log = get_logger(__name__)
+
+MOST_SHARDS = 256
+
+
+class Shards:
+    def __init__(
+        self,
+        leases: Leases,
+        count: int,
+        identity: str,
+        cache: Cache,
+        controllers: Sequence[Controller],
+    ) -> None:
+        self.share = Share(count)
+        self.balanced = False
+        """Whether this replica works on exactly its share."""
+        self._error: str | None = None
+        self._leases = leases
+        self._identity = identity
+        self._cache = cache
+        self._controllers = controllers
+        self._members = Members(leases, count, identity)
+        self._observers = [Observer(leases.timers.lease_duration) for _ in range(count)]
+        self._held: dict[int, anyio.Event] = {}
+        """Each shard whose Lease is ours, with the event that makes its task give it up."""
+        self._attending = anyio.CancelScope()
+        self._leaving = anyio.Event()
+        for controller in controllers:
+            controller.share = self.share
+        metrics.SHARDS_HELD.set_function(self.share.tenures.__len__)
+
+    @property
+    def error(self) -> str | None:
+        return self._error or self._members.elector.error
+
+    async def run(self) -> None:
+        """After `leave`, returns once the running passes have ended and the Leases are free."""
+        period = min(self._leases.timers.retry_period, 1.0)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._attend)
+            while not self._leaving.is_set():
+                try:
+                    await self._rebalance(tasks)
+                    self._error = None
+                except ApiError as error:
+                    if self._error is None:
+                        log.warning("cannot share out the shards", error=error)
+                    self._error = str(error)
+                with anyio.move_on_after(period * random.uniform(0.8, 1)):
+                    await self._leaving.wait()
+            self._give_up(list(self._held))
+
+    def leave(self) -> None:
+        self._leaving.set()
+        self._attending.cancel()
+
+    async def _attend(self) -> None:
+        with self._attending:
+            await self._members.attend()
+
+    async def _rebalance(self, tasks: TaskGroup) -> None:
+        count, asked = self.share.count, clock()
+        listed = await self._leases.all()
+        for shard, observer in enumerate(self._observers):
+            observer.see(listed.get(self._leases.shard_name(count, shard)), clock())
+        peers = await self._members.peers(listed, asked)
+        in_force = layout.announced(listed.get(self._leases.leader.name)) == str(count)
+        wanted = quota(self._members.name, peers, count) if in_force else 0
+        kept = [shard for shard, stop in self._held.items() if not stop.is_set()]
+        self._give_up(kept[wanted:])
+        now = clock()
+        free = [
+            s for s in range(count) if s not in self._held and self._observers[s].free_at <= now
+        ]
+        taken: dict[int, Tenure] = {}
+        # In random order, or replicas that start together would all try for the same ones.
+        for shard in random.sample(free, min(len(free), max(wanted - len(kept), 0))):
+            elector = self._elector(shard)
+            if await elector.try_acquire():
+                taken[shard], self._held[shard] = Tenure(elector.check), anyio.Event()
+                tasks.start_soon(self._hold, shard, elector, taken[shard])
+            elif elector.error:
+                self._give_up(list(taken))
+                raise ApiError(elector.error)
+        if taken:
+            await self._start(taken)
+        self.balanced = in_force and len(self.share.tenures) == wanted
+
+    async def _start(self, taken: dict[int, Tenure]) -> None:
+        stops = {shard: self._held.get(shard) for shard in taken}
+        confirmed = False
+        try:
+            leader = await self._leases.find(self._leases.leader.name)
+            confirmed = layout.announced(leader) == str(self.share.count)
+        finally:
+            if not confirmed:
+                self._give_up(list(taken))
+        ours = {s: taken[s] for s, stop in stops.items() if stop and not stop.is_set()}
+        if not ours:
+            return
+        # Passes wait for these lists, which show the last writes of the shards' earlier holders.
+        self._cache.invalidate()
+        self.share.tenures.update(ours)
+        log.info("took shards", shards=sorted(ours), holding=len(self.share.tenures))
+        for controller in self._controllers:
+            await controller.take_over(ours)
+
+    async def _hold(self, shard: int, elector: Elector, tenure: Tenure) -> None:
+        stop = self._held[shard]
+        try:
+            async with anyio.create_task_group() as renewing:
+                renewing.start_soon(elector.keep)
+                await stop.wait()
+                await tenure.drain()
+                renewing.cancel_scope.cancel()
+            log.info("gave up a shard", shard=shard)
+        except* LeadershipLost as lost:
+            log.warning("lost a shard", shard=shard, error=lost.exceptions[0])
+        finally:
+            self._give_up([shard])
+            tenure.abort()
+            # From here on the guard refuses every write of this tenure.
+            await elector.release()
+            del self._held[shard]
+
+    def _give_up(self, shards: Sequence[int]) -> None:
+        for shard in shards:
+            self.share.tenures.pop(shard, None)
+            if stop := self._held.get(shard):
+                stop.set()
+
+    def _elector(self, shard: int) -> Elector:
+        """A new one for each tenure, so that a pass of an earlier tenure stays locked out."""
+        return Elector(
+            self._leases.connection,
+            name=self._leases.shard_name(self.share.count, shard),
+            namespace=self._leases.leader.namespace,
+            identity=self._identity,
+            timers=self._leases.timers,
+            observer=self._observers[shard],
+            quiet=True,
+        )

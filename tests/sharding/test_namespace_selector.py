@@ -1,0 +1,69 @@
+from ctrlpy.api.core_v1 import ConfigMap, Namespace
+from ctrlpy.testing import eventually
+from tests.controller.scripted import Scripted
+from tests.widgets import Gadget, install, named
+
+
+async def label(client, namespace, value):
+    await client.patch(named(Namespace, namespace), {"metadata": {"labels": {"tenant-of": value}}})
+
+
+async def test_namespaces_come_and_go_with_their_label_and_leaving_is_no_deletion(
+    sandbox, client, namespace, operate
+):
+    gone = []
+
+    async def act(self, gadget):
+        await self.client.apply(named(ConfigMap, gadget.name), owner=gadget)
+
+    async def missing(request):
+        gone.append(request)
+
+    await install(client, Gadget)
+    other = sandbox.create_namespace()
+    first = await client.create(named(Gadget, "first", namespace))
+    await client.create(named(Gadget, "second", other))
+    reconciler = Scripted(act, lambda builder: builder.owns(ConfigMap), missing=missing)
+    scope = {"namespaces": [], "namespace_selector": {"tenant-of": namespace}}
+    operator = await operate(reconciler, least_privilege=True, **scope)
+    await operator.settle()
+    assert reconciler.passes == {}
+    assert await reconciler.client.list(Gadget) == await reconciler.client.live.list(Gadget) == []
+
+    for each in (namespace, other):
+        await label(client, each, namespace)
+    await eventually(lambda: client.find(ConfigMap, "first", namespace))
+    await eventually(lambda: client.find(ConfigMap, "second", other))
+    await operator.settle()
+
+    await label(client, namespace, None)
+    await operator.settle()
+    before = reconciler.passes["first"]
+    await client.patch(first, {"spec": {"size": 1}})
+    await operator.settle()
+    assert [gadget.name for gadget in await reconciler.client.list(Gadget)] == ["second"]
+    assert (await reconciler.client.get(Gadget, *first.key)).spec.size == 1
+    assert (reconciler.passes["first"], gone) == (before, [])
+
+    await label(client, namespace, namespace)
+    await eventually(lambda: reconciler.seen[-1].spec.size == 1)
+
+
+async def test_a_namespace_that_cannot_be_listed_waits_alone(
+    sandbox, client, namespace, operate, proxy
+):
+    await install(client, Gadget)
+    other = sandbox.create_namespace()
+    await client.create(named(Gadget, "late", other))
+    await label(client, namespace, namespace)
+    reconciler = Scripted(setup=lambda builder: builder.owns(ConfigMap))
+    scope = {"namespaces": [], "namespace_selector": f"tenant-of={namespace}"}
+    await (await operate(reconciler, kubeconfig=proxy.kubeconfig, **scope)).settle()
+    refusal = proxy.respond(403, path=f"{other}/configmaps")
+    await label(client, other, namespace)
+    await eventually(lambda: refusal.hits > 1)
+    await client.create(named(Gadget, "prompt", namespace))
+    await eventually(lambda: reconciler.passes["prompt"])
+    assert not reconciler.passes["late"]
+    refusal.heal()
+    await eventually(lambda: reconciler.passes["late"])
