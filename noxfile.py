@@ -34,3 +34,15 @@ def tests(session: nox.Session) -> None:
     """Run the tests. Arguments after `--` go to pytest."""
     # Tests mostly wait for servers, so more workers than cores pay off.
     session.run("pytest", *(session.posargs or ["-q", "--numprocesses=4", "--dist=loadfile"]))
+
+
+@nox.session(default=False)
+def soak(session: nox.Session) -> None:
+    """Run replicas for ten minutes under random faults. See `nox -s soak -- --help`."""
+    session.run("python", "-m", "benchmarks.soak", *session.posargs)
+
+
+@nox.session(default=False)
+def bench(session: nox.Session) -> None:
+    """Measure ctrlpy beside controller-runtime and kopf. See `nox -s bench -- --help`."""
+    session.run("python", "-m", "benchmarks.compare", *session.posargs)

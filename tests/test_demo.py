@@ -14,3 +14,10 @@ def test_the_demo_settles_every_sample():
     rows = [re.split(r"\s{3,}", line) for line in result.stdout.splitlines()]
     states = {(kind, name): state for _, kind, name, state in rows}
     assert states["ClusterSet", "production"] == "Picked 1 of 3: fleet/berlin"
+    settled = {"Etcd": "Ready", "NestedControlPlane": "Ready", "AntreaInstall": "Available"}
+    for kind, word in (
+        settled | dict.fromkeys(["Worker", "ControlPlane"], "Create succeeded")
+    ).items():
+        found = [state for (each, _), state in states.items() if each == kind]
+        assert found
+        assert all(state.startswith(word) for state in found), result.stdout
