@@ -1,3 +1,5 @@
+from pathlib import Path
+
 from ctrlpy import conditions
 from ctrlpy.api.core_v1 import ConfigMap
 from ctrlpy.testing import eventually
@@ -57,3 +59,8 @@ async def test_an_edited_or_deleted_config_map_is_repaired(client, namespace, op
     await eventually(lambda: holds({"k": "v"}))
     await client.patch(widget, {"spec": {"data": {"k": None, "other": "w"}}})
     await eventually(lambda: holds({"other": "w"}))
+
+
+def test_the_readme_opens_with_this_very_program():
+    root = Path(__file__).parents[1]
+    assert (root / "examples/widget.py").read_text() in (root / "README.md").read_text()

@@ -1,0 +1,39 @@
+import ast
+import importlib
+from pathlib import Path
+
+SOURCES = sorted((Path(__file__).parents[2] / "controllers").rglob("*.py"))
+
+
+def test_plugins_use_only_the_public_names_of_ctrlpy():
+    imports = [
+        (path.name, node.module, alias.name)
+        for path in SOURCES
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "ctrlpy"
+        for alias in node.names
+    ]
+    assert len(imports) > 100
+
+    def is_public(module, name):
+        if module.startswith("ctrlpy.api"):
+            return not name.startswith("_")
+        listed = getattr(importlib.import_module(module), "__all__", ())
+        whole_module = module == "ctrlpy" and name in ("applyset", "manifests", "pki", "workloads")
+        return whole_module or (name in listed and module.count(".") <= 1)
+
+    assert [each for each in imports if not is_public(*each[1:])] == []
+
+
+def test_plugins_touch_no_private_attribute_of_another_object():
+    found = [
+        f"{path.name}:{node.lineno} {node.attr}"
+        for path in SOURCES
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Attribute)
+        and node.attr.startswith("_")
+        and not node.attr.startswith("__")
+        and node.attr not in ("_replace", "_asdict")
+        and ast.unparse(node.value) not in ("self", "cls", "super()")
+    ]
+    assert found == []
