@@ -1,74 +1,81 @@
-"""Kubernetes operators in Python, in the style of controller-runtime."""
+"""Kubernetes operators in Python, in the style of controller-runtime.
 
-from ctrlpy import conditions, finalizers, owners
-from ctrlpy.cli import main
-from ctrlpy.client import Client, ReadOnlyClient, Subresource
-from ctrlpy.controller import Builder, Reconciler, Result, TerminalError, predicates
-from ctrlpy.events import Events
-from ctrlpy.manager import (
-    Flag,
-    Health,
-    LeadershipLost,
-    LeaseTimers,
-    Manager,
-    ObjectState,
-    Options,
-    Plugin,
-)
-from ctrlpy.model import (
-    Column,
-    Condition,
-    DecodeError,
-    Definition,
-    GroupVersionKind,
-    IntOrString,
-    KeepUnknown,
-    Labels,
-    LabelSelector,
-    LabelSelectorRequirement,
-    ListKeys,
-    ManagedFieldsEntry,
-    MetadataOnly,
-    MicroTime,
-    Model,
-    NoSubresource,
-    ObjectMeta,
-    OwnerReference,
-    Quantity,
-    Request,
-    Resource,
-    Rule,
-    Scale,
-    Schema,
-    Selector,
-    SelectorError,
-    Unstructured,
-    parse_quantity,
-)
-from ctrlpy.owners import OwnershipError
-from ctrlpy.ownership import ByAnnotations, ByReference, Ownership
-from ctrlpy.patch import PatchHelper
-from ctrlpy.refmanager import ClaimError, RefManager
-from ctrlpy.rest import (
-    AlreadyExists,
-    ApiError,
-    BadRequest,
-    Config,
-    ConfigError,
-    Conflict,
-    ConnectionFailed,
-    Expired,
-    Forbidden,
-    Invalid,
-    KindNotServed,
-    NotFound,
-    Timers,
-    TooLarge,
-    Unauthorized,
-    Unavailable,
-)
-from ctrlpy.telemetry.logs import configure_logging, get_logger
-from ctrlpy.workqueue import QueueClosed, WorkQueue
+The names are imported on first use, so that the `ctrlpy` command and pytest start quickly.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ctrlpy import conditions, finalizers, owners
+    from ctrlpy.cli.operator import main
+    from ctrlpy.client import Client, PlannedWrite, ReadOnlyClient, Subresource
+    from ctrlpy.controller import Builder, Reconciler, Result, TerminalError, predicates
+    from ctrlpy.events import Events
+    from ctrlpy.manager import (
+        Flag,
+        Health,
+        LeadershipLost,
+        LeaseTimers,
+        Manager,
+        ObjectState,
+        Options,
+        Plugin,
+    )
+    from ctrlpy.model import (
+        Column,
+        Condition,
+        DecodeError,
+        Definition,
+        GroupVersionKind,
+        IntOrString,
+        KeepUnknown,
+        Labels,
+        LabelSelector,
+        LabelSelectorRequirement,
+        ListKeys,
+        ManagedFieldsEntry,
+        MetadataOnly,
+        MicroTime,
+        Model,
+        NoSubresource,
+        ObjectMeta,
+        OwnerReference,
+        Quantity,
+        Request,
+        Resource,
+        Rule,
+        Scale,
+        Schema,
+        Selector,
+        SelectorError,
+        Unstructured,
+        parse_quantity,
+    )
+    from ctrlpy.owners import OwnershipError
+    from ctrlpy.ownership import ByAnnotations, ByReference, Ownership
+    from ctrlpy.patch import PatchHelper
+    from ctrlpy.refmanager import ClaimError, RefManager
+    from ctrlpy.rest import (
+        AlreadyExists,
+        ApiError,
+        BadRequest,
+        Config,
+        ConfigError,
+        Conflict,
+        ConnectionFailed,
+        Expired,
+        Forbidden,
+        Invalid,
+        KindNotServed,
+        NotFound,
+        Timers,
+        TooLarge,
+        Unauthorized,
+        Unavailable,
+    )
+    from ctrlpy.telemetry.logs import configure_logging, get_logger
+    from ctrlpy.workqueue import QueueClosed, WorkQueue
 
 __all__ = [
     "AlreadyExists",
@@ -117,6 +124,7 @@ __all__ = [
     "Ownership",
     "OwnershipError",
     "PatchHelper",
+    "PlannedWrite",
     "Plugin",
     "Quantity",
     "QueueClosed",
@@ -148,3 +156,28 @@ __all__ = [
     "parse_quantity",
     "predicates",
 ]
+
+_MODULES = {
+    "conditions": "conditions",
+    "finalizers": "finalizers",
+    "owners": "owners",
+    "predicates": "controller.predicates",
+}
+_HOMES = (
+    *("model", "telemetry.logs", "workqueue", "owners", "ownership", "rest", "client", "patch"),
+    *("events", "refmanager", "controller", "manager", "cli.operator"),
+)
+"""Searched in this order, lowest layer first."""
+
+if not TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any name.
+
+    def __getattr__(name):
+        if name in _MODULES:
+            return importlib.import_module(f"ctrlpy.{_MODULES[name]}")
+        for home in _HOMES if name in __all__ else ():
+            if name in (found := vars(importlib.import_module(f"ctrlpy.{home}"))):
+                return globals().setdefault(name, found[name])
+        raise AttributeError(f"module 'ctrlpy' has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

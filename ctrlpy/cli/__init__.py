@@ -1,5 +1,1 @@
-"""The command line of an operator."""
-
-from ctrlpy.cli.operator import main
-
-__all__ = ["main"]
+"""The command line of an operator, and the `ctrlpy` command."""
