@@ -76,7 +76,7 @@ class ProviderLocalPlugin(Plugin[ProviderLocalOptions]):
 
     def _add_backups(self, manager: Manager) -> None:
         default = None if manager.in_sandbox else _BACKUP_FOLDER
-        folder = BackupFolder(self.options.backup_dir or default)
+        folder = BackupFolder(self.options.backup_dir or default, dry_run=manager.client.dry_run)
         manager.add_runnable(folder.keep, leader_only=False)
         manager.add(BackupBucketReconciler(self.options, folder))
         manager.add(BackupEntryReconciler(self.options, folder))

@@ -2,11 +2,14 @@
 
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ctrlpy.cli.table import printable
-from ctrlpy.client.dryrun import HIDDEN, PlannedWrite
+from ctrlpy.client.plan import HIDDEN, PlannedWrite
+from ctrlpy.model import Request
 
 _SIGNS = {"create": "+", "change": "~", "delete": "-", "call": "!"}
 _MOST_NEW_FIELDS = 12
@@ -21,25 +24,60 @@ def format_plan(writes: Sequence[PlannedWrite]) -> str:
         return f"{write.controller}, for {write.trigger}" if write.controller else "At the start"
 
     lines = []
-    for name, group in itertools.groupby(sorted(writes, key=author), key=author):
-        lines += [f"{printable(name)}:", *(line for each in group for line in _lines(each)), ""]
+    ordered = sorted(writes, key=lambda write: (write.controller, write.trigger))
+    for name, group in itertools.groupby(ordered, key=author):
+        lines += [f"{printable(name)}:", *(ln for each in _net(group) for ln in _lines(each)), ""]
     unverified = sum(bool(write.unverified) for write in writes)
     tally = f"{len(writes)} write{'s' * (len(writes) != 1)}, {unverified} unverified"
     return "\n".join([*lines, f"Dry run of the first pass: {tally}. Nothing was stored."])
 
 
+def _net(writes: Iterable[PlannedWrite]) -> list[PlannedWrite]:
+    """The changes that one pass makes to one object, as one change."""
+    net: list[PlannedWrite] = []
+    open_at: dict[tuple[str, str, Request], int] = {}
+    for write in writes:
+        subject = write.server, write.kind, write.key
+        at = open_at.pop(subject, None)
+        if write.action != "change" or at is None or net[at].unverified != write.unverified:
+            at = len(net)
+            net.append(write)
+        else:
+            fields = {path: (old, new) for path, old, new in net[at].fields}
+            for path, old, new in write.fields:
+                fields[path] = fields.get(path, (old,))[0], new
+            left = (
+                (p, old, new) for p, (old, new) in fields.items() if old != new or old is HIDDEN
+            )
+            net[at] = replace(net[at], fields=tuple(left))
+        if write.action == "change":
+            open_at[subject] = at
+    return net
+
+
 def _lines(write: PlannedWrite) -> Iterator[str]:
     doubt = f" (unverified: {write.unverified})" if write.unverified else ""
-    yield printable(f"  {_SIGNS[write.action]} {write.action} {write.kind} {write.key}{doubt}")
-    shown = write.fields[:_MOST_NEW_FIELDS] if write.action == "create" else write.fields
+    subject = f"{write.kind} {write.key}" + (f" at {write.server}" if write.server else "")
+    yield printable(f"  {_SIGNS[write.action]} {write.action} {subject}{doubt}")
+    paths = [path for path, _, _ in write.fields]
+    fields = [field for field in write.fields if not _is_implied(field[0], paths)]
+    shown = fields[:_MOST_NEW_FIELDS] if write.action == "create" else fields
     for path, old, new in shown:
         if old is None or new is None:
             sign, value = ("+", new) if old is None else ("-", old)
             yield printable(f"      {sign} {path}: {_cut(_text(value), 0)}")
         else:
             yield printable(f"      ~ {path}: {_contrast(_text(old), _text(new))}")
-    if more := len(write.fields) - len(shown):
+    if more := len(fields) - len(shown):
         yield f"      + and {more} more fields"
+
+
+def _is_implied(path: str, paths: Sequence[str]) -> bool:
+    """`ports[name=web].name` says nothing that `ports[name=web].port` does not."""
+    item, _, key = path.rpartition(".")
+    return bool(re.search(rf"\[{re.escape(key)}=[^]]*]$", item)) and any(
+        other != path and other.startswith(item) for other in paths
+    )
 
 
 def _text(value: Any) -> str:

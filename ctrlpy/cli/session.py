@@ -17,7 +17,7 @@ from ctrlpy.cli.flags import Settings
 from ctrlpy.cli.plans import format_plan
 from ctrlpy.cli.table import format_report
 from ctrlpy.client import Client
-from ctrlpy.client.dryrun import current_plan
+from ctrlpy.client.plan import current_plan
 from ctrlpy.controller import Reconciler
 from ctrlpy.manager import Manager, Plugin
 from ctrlpy.manager.assembly import Part
@@ -27,6 +27,7 @@ from ctrlpy.model import Unstructured
 from ctrlpy.rest import Config
 from ctrlpy.telemetry import tracing
 from ctrlpy.telemetry.logs import configure_logging, get_logger
+from ctrlpy.telemetry.tracebacks import describe
 
 if TYPE_CHECKING:
     from ctrlpy.sandbox import Sandbox
@@ -63,9 +64,10 @@ def run(parts: Sequence[Part], settings: Settings) -> int:
         return 1 if settings.once else 0
     except Exception as error:
         # ctrlpy's own errors say what to do. Any other is a bug, and needs its traceback.
-        if not type(error).__module__.startswith("ctrlpy."):
+        ours = type(error).__module__.startswith("ctrlpy.")
+        if not ours:
             log.exception("the operator failed")
-        click.echo(f"Error: {error}", err=True)
+        click.echo(f"Error: {error if ours else describe(error)}", err=True)
         return 1
 
 

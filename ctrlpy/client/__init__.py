@@ -1,7 +1,7 @@
 """The client, which joins the cache and the server."""
 
 from ctrlpy.client.client import Client
-from ctrlpy.client.dryrun import PlannedWrite
+from ctrlpy.client.plan import PlannedWrite
 from ctrlpy.client.reading import ReadOnlyClient
 from ctrlpy.client.subresource import Subresource
 

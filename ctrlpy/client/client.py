@@ -9,8 +9,8 @@ from ctrlpy.cache.entry import Entry
 from ctrlpy.cache.watch import Watch
 from ctrlpy.client import apply as applying
 from ctrlpy.client.cluster import Cluster
-from ctrlpy.client.dryrun import current_plan
 from ctrlpy.client.follow import follow
+from ctrlpy.client.plan import current_plan
 from ctrlpy.client.reader import Reader
 from ctrlpy.client.reading import ReadOnlyClient, gvk_of
 from ctrlpy.client.subresource import Subresource

@@ -4,7 +4,8 @@ import time
 from collections.abc import Sequence
 
 from ctrlpy.cache.cache import Cache
-from ctrlpy.client.dryrun import DryRun, Plan
+from ctrlpy.client.dryrun import DryRun
+from ctrlpy.client.plan import Plan
 from ctrlpy.client.target import Target
 from ctrlpy.model import GroupVersionKind, Labels, Request, Selector
 from ctrlpy.rest import Connection, Discovery

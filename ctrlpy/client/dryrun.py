@@ -4,247 +4,243 @@ A pass must see its own writes to act as it really would, so it reads through wh
 No pass sees the plan of another.
 """
 
+import re
 import uuid
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextvars import ContextVar
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable
 
 import msgspec
 
 from ctrlpy.cache.entry import Entry, read_entry
-from ctrlpy.cache.listing import Query, list_pages
-from ctrlpy.client.target import Target
-from ctrlpy.client.write import APPLY_PATCH, MERGE_PATCH, Write
-from ctrlpy.model import GroupVersionKind, Request, Selector, mergepatch
-from ctrlpy.model.changes import changes, dotted
+from ctrlpy.client import forecast
+from ctrlpy.client.forecast import Document
+from ctrlpy.client.plan import Plan
+from ctrlpy.client.write import Write
+from ctrlpy.model import GroupVersionKind, Request, Selector
+from ctrlpy.model.changes import changes
 from ctrlpy.model.encoding import encode_value
-from ctrlpy.rest import ApiResource, Connection, Discovery, KindNotServed, NotFound, Response
-from ctrlpy.telemetry.context import current_pass
+from ctrlpy.rest import (
+    AlreadyExists,
+    ApiError,
+    ApiResource,
+    Connection,
+    Discovery,
+    Forbidden,
+    NotFound,
+    Response,
+)
+from ctrlpy.telemetry.context import Pass, current_pass
 
 Send = Callable[[Write], Awaitable[Response]]
-Document = dict[str, Any]
+Planned = dict[Request, Entry | None]
 
-HIDDEN = "(hidden)"
-_SAFE_IN_A_SECRET = (("type",), ("immutable",))
-
-
-@dataclass(frozen=True, kw_only=True)
-class PlannedWrite:
-    """A write that a dry run would have made."""
-
-    controller: str
-    trigger: str
-    """The key whose pass would make it. Empty outside a pass."""
-    action: str
-    """One of create, change, delete and call."""
-    kind: str
-    key: Request
-    fields: tuple[tuple[str, Any, Any], ...] = ()
-    """Each path with its old and new value. None is absent, and a Secret's values are hidden."""
-    unverified: str = ""
-    """Why the server could not check it."""
-
-
-@dataclass
-class Plan:
-    writes: list[PlannedWrite] = field(default_factory=list)
-
-
-current_plan: ContextVar[Plan | None] = ContextVar("current_plan", default=None)
-"""Makes a client that is opened during a dry run, say to a second cluster, a dry one too."""
+_INVENTED = "0"
+"""The version of what exists only in the plan. No stored object has it."""
+_IDENTITY = ("uid", "resourceVersion", "deletionTimestamp")
+_FOLLOWS = "it follows from an earlier planned write"
+_HEEDING_DRY_RUN = ("scale", "eviction", "binding", "token", "status", "approval", "resize")
+"""Other subresources, such as `proxy`, could carry the request out."""
+_NO_SUCH_OBJECT = re.compile(r'"([^"]+)" not found|with name (\S+) was found')
 
 
 class _PlanningDiscovery(Discovery):
     """Also knows the kinds whose CRDs are only planned."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(
+        self, connection: Connection, planned: dict[GroupVersionKind, ApiResource]
+    ) -> None:
         super().__init__(connection)
-        self.planned: dict[GroupVersionKind, ApiResource] = {}
+        self._planned = planned
 
     async def resolve(self, gvk: GroupVersionKind, *, refresh: bool = False) -> ApiResource:
-        try:
-            return await super().resolve(gvk, refresh=refresh)
-        except KindNotServed:
-            if gvk in self.planned:
-                return self.planned[gvk]
-            raise
+        return self._planned.get(gvk) or await super().resolve(gvk, refresh=refresh)
 
 
 class DryRun:
     def __init__(self, connection: Connection, plan: Plan) -> None:
-        self.discovery = _PlanningDiscovery(connection)
+        self._server = connection.config.server
+        self.kinds = plan.kinds.setdefault(self._server, {})
+        self.discovery = _PlanningDiscovery(connection, self.kinds)
         self._connection = connection
         self._plan = plan
-        self._planned: dict[tuple[str, GroupVersionKind], dict[Request, Entry | None]] = {}
+        self._views: list[tuple[Pass | None, dict[GroupVersionKind, Planned]]] = []
 
-    def planned(self, gvk: GroupVersionKind) -> dict[Request, Entry | None]:
+    def planned(self, gvk: GroupVersionKind) -> Planned:
         """The objects of this kind as the running pass would have left them."""
-        running = current_pass.get()
-        return self._planned.setdefault((running.id if running else "", gvk), {})
+        return self._view().setdefault(gvk, {})
+
+    def overlay(self, gvk: GroupVersionKind, stored: Iterable[Entry], *, new: bool) -> list[Entry]:
+        """`stored` as the running pass would have left it; with `new`, also what else it wrote."""
+        entries: Planned = {entry.key: entry for entry in stored}
+        entries |= {key: e for key, e in self.planned(gvk).items() if new or key in entries}
+        return [entry for entry in entries.values() if entry]
 
     async def change(self, write: Write, send: Send) -> Entry:
         target, gvk = write.target, write.target.resource.gvk
-        planned = self.planned(gvk)
-        stored = await self._stored(target)
+        planned, stored = self.planned(gvk), await self._stored(write)
         before = _document(planned[target.key]) if target.key in planned else stored
-        unverified = ""
-        if target.key in planned and None in (before, stored):
-            unverified, after = "it follows from an earlier planned write", _guess(write, before)
-        else:
-            try:
-                after = msgspec.json.decode((await send(write)).body)
-            except NotFound as error:
-                if not (missing := self._missing(write, error)):
-                    raise
-                unverified, after = missing, _guess(write, None)
-            if stored and write.metadata_only:
-                after = stored | {"metadata": after["metadata"]}
-            if before and stored and before is not stored:
-                after = _replayed(write, before, stored, after)
-        # What a dry run creates has no version, and PatchHelper needs one.
-        after["metadata"] = {"uid": str(uuid.uuid4()), "resourceVersion": "0"} | after["metadata"]
-        entry = planned[_key(after)] = read_entry(gvk, msgspec.json.encode(after))
-        self._learn_kinds(gvk, after)
+        after, unverified = await self._try(write, send, before, stored)
         if before is None:
-            self._add("create", gvk, entry.key, {}, encode_value(write.body), unverified)
-        elif changes(before, after):
-            self._add("change", gvk, entry.key, before, after, unverified)
+            identity = {"uid": str(uuid.uuid4()), "resourceVersion": _INVENTED}
+        else:
+            identity = {k: v for k, v in before["metadata"].items() if k in _IDENTITY}
+        after["metadata"] = after["metadata"] | identity
+        entry = read_entry(gvk, msgspec.json.encode(after))
+        if not entry.key.name:
+            # A review, such as a TokenReview, is a question that is never stored.
+            return entry
+        planned[entry.key] = entry
+        if gvk.kind == "CustomResourceDefinition" and (before or {}).get("spec") != after["spec"]:
+            self._learn_kinds(after["spec"])
+        if before is None:
+            action, after = "create", encode_value(write.body)
+        elif changes(before, after) or (unverified and not isinstance(write.body, dict)):
+            action = "change"
+        else:
+            return entry
+        self._plan.add(
+            self._server, action, gvk, entry.key, before=before, after=after, unverified=unverified
+        )
         return entry
 
     async def delete(self, write: Write, send: Send) -> None:
-        target, params = write.target, write.params or {}
-        planned, keys = self.planned(target.resource.gvk), [target.key]
+        target, planned = write.target, self.planned(write.target.resource.gvk)
         if write.verb == "deletecollection":
-            labels, fields = params.get("labelSelector"), params.get("fieldSelector", "")
-            query = Query(target.resource, target.key.namespace, Selector.parse(labels), fields)
-            keys = [e.key async for page, _ in list_pages(self._connection, query) for e in page]
-        try:
-            await send(write)
-        except NotFound:
-            if not planned.get(target.key):
-                raise
-        for key in keys:
-            if planned.get(key, True):
-                planned[key] = None
-                self._add("delete", target.resource.gvk, key)
+            await self._delete_all(write, send)
+        elif target.key in planned and planned[target.key] is None:
+            raise _not_found(write)
+        elif _is_invented(_document(planned.get(target.key))):
+            self._plan_deletion(write, target.key, {}, _FOLLOWS)
+        else:
+            self._plan_deletion(write, target.key, msgspec.json.decode((await send(write)).body))
 
     async def act(self, write: Write, send: Send) -> bytes:
-        body, target = (await send(write)).body, write.target
+        target, gvk = write.target, write.target.resource.gvk
+        body, unverified = msgspec.json.encode(write.body, enc_hook=encode_value), ""
+        if target.subresource not in _HEEDING_DRY_RUN:
+            unverified = f"{target.subresource} has no dry run, so it was not sent"
+        elif _is_invented(_document(self.planned(gvk).get(target.key))):
+            unverified = _FOLLOWS
+        else:
+            body = (await send(write)).body
         call = {target.subresource or "": f"{write.verb} request"}
-        self._add("call", target.resource.gvk, target.key, {}, call)
+        self._plan.add(self._server, "call", gvk, target.key, after=call, unverified=unverified)
         return body
 
-    def overlay(self, gvk: GroupVersionKind, stored: Iterable[Entry]) -> list[Entry]:
-        entries: dict[Request, Entry | None] = {entry.key: entry for entry in stored}
-        return [entry for entry in (entries | self.planned(gvk)).values() if entry]
+    def _view(self) -> dict[GroupVersionKind, Planned]:
+        running = current_pass.get()
+        for owner, view in self._views:
+            if owner is running:
+                return view
+        self._views = [each for each in self._views if not (each[0] and each[0].ended)]
+        self._views.append((running, {}))
+        return self._views[-1][1]
 
-    async def _stored(self, target: Target) -> Document | None:
-        if not target.key.name:
+    async def _try(
+        self, write: Write, send: Send, before: Document | None, stored: Document | None
+    ) -> tuple[Document, str]:
+        """The object after the write, and why that is a guess, if it is one."""
+        target, creating = write.target, write.verb in ("create", "apply")
+        rewritten = target.key in self.planned(target.resource.gvk)
+        if before and write.verb == "create":
+            raise AlreadyExists(f"create {target}: it exists", code=409, reason="AlreadyExists")
+        if before is None and not creating:
+            raise _not_found(write)
+        if target.resource.gvk in self.kinds:
+            return forecast.guessed(write, before), "its CRD is not installed as planned yet"
+        if rewritten and (before is None or _is_invented(before)):
+            return forecast.guessed(write, before), _FOLLOWS
+        sent = (
+            forecast.cumulative(write, before, stored) if rewritten and before and stored else write
+        )
+        try:
+            answer: Document = msgspec.json.decode((await send(sent)).body)
+        except ApiError as error:
+            if rewritten and error.code == 422 and sent is write:
+                # It may count on a field that only the planned object has.
+                return forecast.guessed(write, before), _FOLLOWS
+            if not (creating and (missing := self._missing(write, error))):
+                raise
+            return forecast.guessed(write, before), missing
+        if before and write.metadata_only:
+            answer = before | {"metadata": answer["metadata"]}
+        if before and stored and rewritten:
+            answer = forecast.replayed(write, before, stored, answer)
+        answer.setdefault("metadata", {})
+        return answer, ""
+
+    async def _stored(self, write: Write) -> Document | None:
+        whole = write.target._replace(subresource=None)
+        # The server itself tells a creation that the object exists, if it is asked.
+        if not whole.key.name or (write.verb == "create" and whole.resource.gvk not in self.kinds):
             return None
-        whole = target._replace(subresource=None)
         try:
             response = await self._connection.request("GET", whole.path, action=f"get {whole}")
         except NotFound:
             return None
+        except Forbidden:
+            # An operator may write what it cannot get. All its fields then count as changed.
+            name, namespace = whole.key
+            return _document(write.before) or {"metadata": {"name": name, "namespace": namespace}}
         document: Document = msgspec.json.decode(response.body)
         return document
 
-    def _missing(self, write: Write, error: NotFound) -> str:
+    def _missing(self, write: Write, error: ApiError) -> str:
         """What keeps the server from checking a creation, if that is why it refused."""
-        resource, key = write.target.resource, write.target.key
-        if write.verb not in ("create", "apply"):
-            return ""
-        if resource.gvk in self.discovery.planned:
-            return f"the CRD of {resource.gvk.kind} is not installed yet"
-        if key.namespace and (error.details or {}).get("kind") == "namespaces":
-            return f"the Namespace {key.namespace} does not exist yet"
+        namespace = write.target.key.namespace
+        if isinstance(error, NotFound) and (error.details or {}).get("kind") == "namespaces":
+            return f"the Namespace {namespace} does not exist yet"
+        # Such as a Pod's ServiceAccount, or the Role of a RoleBinding.
+        found = _NO_SUCH_OBJECT.search(error.message)
+        name = (found[1] or found[2]) if found and error.code in (403, 404) else ""
+        for gvk, planned in self._view().items():
+            entry = planned.get(Request(name, namespace)) or planned.get(Request(name))
+            if _is_invented(_document(entry)) and gvk.kind.lower() in error.message.lower():
+                return f"the {gvk.kind} {name} does not exist yet"
         return ""
 
-    def _learn_kinds(self, gvk: GroupVersionKind, crd: Document) -> None:
-        if gvk.kind != "CustomResourceDefinition":
-            return
-        spec = crd["spec"]
+    async def _delete_all(self, write: Write, send: Send) -> None:
+        gvk, params = write.target.resource.gvk, write.params or {}
+        try:
+            items = msgspec.json.decode((await send(write)).body).get("items") or ()
+        except NotFound:
+            if gvk not in self.kinds:
+                raise
+            items = ()
+        head = {"apiVersion": gvk.api_version, "kind": gvk.kind}
+        stored = [read_entry(gvk, msgspec.json.encode(head | item)) for item in items]
+        labels = Selector.parse(params.get("labelSelector"))
+        for entry in self.overlay(gvk, stored, new="fieldSelector" not in params):
+            if entry.key.namespace == write.target.key.namespace and labels.matches(entry.labels):
+                document = msgspec.json.decode(entry.raw)
+                self._plan_deletion(write, entry.key, document, _FOLLOWS * _is_invented(document))
+
+    def _plan_deletion(
+        self, write: Write, key: Request, answer: Document, unverified: str = ""
+    ) -> None:
+        gvk = write.target.resource.gvk
+        planned = self.planned(gvk)
+        left = forecast.after_deletion(_document(planned.get(key)) or answer, answer)
+        planned[key] = read_entry(gvk, msgspec.json.encode(left)) if left else None
+        self._plan.add(self._server, "delete", gvk, key, unverified=unverified)
+
+    def _learn_kinds(self, spec: Document) -> None:
         for version in spec["versions"]:
             defined = GroupVersionKind(spec["group"], version["name"], spec["names"]["kind"])
-            self.discovery.planned[defined] = ApiResource(
+            self.kinds[defined] = ApiResource(
                 defined,
                 spec["names"]["plural"],
                 spec["scope"] == "Namespaced",
                 frozenset(version.get("subresources") or ()),
             )
 
-    def _add(
-        self,
-        action: str,
-        gvk: GroupVersionKind,
-        key: Request,
-        before: Mapping[str, Any] | None = None,
-        after: Mapping[str, Any] | None = None,
-        unverified: str = "",
-    ) -> None:
-        fields = []
-        for path, old, new in changes(before or {}, after or {}):
-            if path in (("metadata", "name"), ("metadata", "namespace")):
-                continue
-            # kubectl copies a whole Secret into an annotation.
-            harmless = path in _SAFE_IN_A_SECRET or (
-                path[0] == "metadata" and path[1:2] != ("annotations",)
-            )
-            if gvk.kind == "Secret" and not harmless:
-                old, new = (None if value is None else HIDDEN for value in (old, new))
-            fields.append((dotted(path), old, new))
-        running = current_pass.get()
-        self._plan.writes.append(
-            PlannedWrite(
-                controller=running.controller if running else "",
-                trigger=running.key if running else "",
-                action=action,
-                kind=gvk.kind,
-                key=key,
-                fields=tuple(fields),
-                unverified=unverified,
-            )
-        )
-
 
 def _document(entry: Entry | None) -> Document | None:
     return msgspec.json.decode(entry.raw) if entry else None
 
 
-def _key(document: Document) -> Request:
-    return Request(document["metadata"].get("name", ""), document["metadata"].get("namespace", ""))
+def _is_invented(document: Document | None) -> bool:
+    return document is not None and document["metadata"].get("resourceVersion") == _INVENTED
 
 
-def _guess(write: Write, before: Document | None) -> Document:
-    """The result of a write that the server cannot try."""
-    body = encode_value(write.body)
-    if before is None and write.verb not in ("create", "apply"):
-        raise NotFound(f"{write.verb} {write.target}: not found", code=404, reason="NotFound")
-    if not isinstance(body, dict):
-        return dict(before or {})
-    whole = write.verb in ("create", "update")
-    after: Document = mergepatch.apply({} if whole else before, body)
-    metadata = after["metadata"]
-    metadata.setdefault("name", f"{metadata.get('generateName', '')}{uuid.uuid4().hex[:5]}")
-    return after
-
-
-def _replayed(write: Write, planned: Document, stored: Document, answer: Document) -> Document:
-    """The server tried the write on what it stores, but it is meant for what is planned."""
-    after: Document = mergepatch.apply(planned, mergepatch.diff(stored, answer))
-    if write.content_type in (MERGE_PATCH, APPLY_PATCH):
-        # Where the write undoes a planned change, the server saw nothing to do.
-        undone = mergepatch.diff(after, answer)
-        after = mergepatch.apply(after, _within(undone, encode_value(write.body)))
-    return after
-
-
-def _within(patch: Document, mentioned: Document) -> Document:
-    return {
-        key: _within(value, mentioned[key])
-        if isinstance(value, dict) and isinstance(mentioned[key], dict)
-        else value
-        for key, value in patch.items()
-        if key in mentioned
-    }
+def _not_found(write: Write) -> NotFound:
+    return NotFound(f"{write.verb} {write.target}: not found", code=404, reason="NotFound")

@@ -80,10 +80,12 @@ class Reader:
         self, gvk: GroupVersionKind, wanted: Filter, *, metadata_only: bool
     ) -> Iterable[Entry]:
         if wanted.index:
-            return await self._list_by_index(gvk, wanted, *wanted.index)
-        stored = await self._select_stored(gvk, wanted, metadata_only)
-        if (dry_run := self._cluster.dry_run) and not wanted.fields:
-            return [entry for entry in dry_run.overlay(gvk, stored) if wanted.admits(entry)]
+            stored = await self._list_by_index(gvk, wanted, *wanted.index)
+        else:
+            stored = await self._select_stored(gvk, wanted, metadata_only)
+        if dry_run := self._cluster.dry_run:
+            entries = dry_run.overlay(gvk, stored, new=not (wanted.index or wanted.fields))
+            return [entry for entry in entries if wanted.admits(entry)]
         return stored
 
     async def _select_stored(
@@ -182,6 +184,10 @@ class Reader:
                 attempts_left -= 1
                 if not attempts_left:
                     raise
+            except NotFound:
+                if (dry_run := self._cluster.dry_run) and query.resource.gvk in dry_run.kinds:
+                    return ()
+                raise
 
 
 def _covers(watch: Watch, wanted: Filter) -> bool:

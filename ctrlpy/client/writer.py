@@ -9,6 +9,7 @@ import msgspec
 from ctrlpy.cache.entry import Entry, Header, read_entry, read_header, read_page
 from ctrlpy.cache.listing import accept
 from ctrlpy.client.cluster import Cluster
+from ctrlpy.client.plan import current_plan
 from ctrlpy.client.write import MERGE_PATCH, Effect, Write
 from ctrlpy.model import Request
 from ctrlpy.model.changes import FieldChange, changes
@@ -37,7 +38,7 @@ class Writer:
     async def change(self, write: Write) -> Entry:
         """Send a write that is answered with the object."""
         if (dry_run := self.cluster.dry_run) and not write.dry_run:
-            return await dry_run.change(replace(write, dry_run=True), self._send)
+            return await dry_run.change(self._rehearsal(write), self._send)
         before = write.before or self.cluster.cache.peek(
             write.target.resource.gvk, write.target.key
         )
@@ -55,7 +56,7 @@ class Writer:
     async def act(self, write: Write) -> bytes:
         """Send a write to a subresource that answers with something else than the object."""
         if (dry_run := self.cluster.dry_run) and not write.dry_run:
-            return await dry_run.act(replace(write, dry_run=True), self._send)
+            return await dry_run.act(self._rehearsal(write), self._send)
         response = await self._send(write)
         if not write.dry_run:
             self.cluster.cache.doubt(write.target.resource.gvk, write.target.key)
@@ -65,7 +66,7 @@ class Writer:
 
     async def delete(self, write: Write) -> None:
         if (dry_run := self.cluster.dry_run) and not write.dry_run:
-            await dry_run.delete(replace(write, dry_run=True), self._send)
+            await dry_run.delete(self._rehearsal(write), self._send)
             return
         body = (await self._send(write)).body
         if write.dry_run:
@@ -85,13 +86,26 @@ class Writer:
             header = read_header(body)
             self._record(write, read_entry(gvk, body, header), header)
 
+    def _rehearsal(self, write: Write) -> Write:
+        self._note_activity(write)
+        cached = self.cluster.cache.peek(write.target.resource.gvk, write.target.key)
+        return replace(write, dry_run=True, before=cached)
+
     async def _send(self, write: Write) -> Response:
         target, gvk = write.target, write.target.resource.gvk
-        params = dict(write.params or ())
+        params, body = dict(write.params or ()), write.body
         if write.verb in _METHODS:
             params["fieldManager"] = self.field_manager
         if write.dry_run:
             params["dryRun"] = "All"
+            if write.verb not in _METHODS:
+                # Of a deletion that has a body, the server ignores the options in the query.
+                body = body | {"dryRun": ["All"]}
+        elif current_plan.get():
+            raise RuntimeError(
+                f"{write.verb} {target}: this client was opened before the dry run, and would "
+                "really write; open it in the pass, or check client.dry_run first"
+            )
         whole_collection = write.verb in ("create", "deletecollection") and not target.subresource
         try:
             return await self.cluster.connection.request(
@@ -99,7 +113,7 @@ class Writer:
                 target.collection_path if whole_collection else target.path,
                 action=f"{write.verb} {target}",
                 params=params,
-                body=_encode(write.body),
+                body=_encode(body),
                 content_type=write.content_type,
                 accept=accept(metadata_only=write.metadata_only),
                 repeatable=write.repeatable or bool(write.based_on),

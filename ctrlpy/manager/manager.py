@@ -16,7 +16,7 @@ import anyio
 from ctrlpy.cache.signal import Signal
 from ctrlpy.client import Client
 from ctrlpy.client.cluster import Cluster
-from ctrlpy.client.dryrun import Plan, PlannedWrite, current_plan
+from ctrlpy.client.plan import Plan, PlannedWrite, current_plan
 from ctrlpy.client.traced import connection_to
 from ctrlpy.controller.controller import Controller
 from ctrlpy.controller.declaration import SetupError
@@ -100,7 +100,7 @@ class Manager(Assembly):
         self.addresses: dict[str, str] = {}
         """The `host:port` bound for "metrics", "health" and "debug", once running."""
         self._connection = connection_to(config, timers)
-        self._plan = Plan() if dry_run else None
+        self._plan = Plan(config.server) if dry_run else None
         super().__init__(
             Cluster(
                 self._connection,
@@ -135,6 +135,11 @@ class Manager(Assembly):
         self._started = self._stopping = False
         for part in parts:
             self.add(part)
+
+    @property
+    def namespace_selector(self) -> Selector:
+        """The labels of the namespaces that this manager is limited to. Empty matches all."""
+        return self._cluster.cache.namespaces.selector
 
     async def run(self) -> None:
         """Returns after `stop`. Raises `LeadershipLost` if the Lease is lost."""
@@ -220,7 +225,7 @@ class Manager(Assembly):
         leader_only = [] if self._plan else self._runnables[True]
         cache = self._cluster.cache
         duties = self._duties = Duties(
-            cache, self._controllers, leader_only, leases, self._shards, self._stopped
+            cache, self._controllers, leader_only, leases, self._shards, self._stopped, self._flush
         )
         readiness.add_checks(self.health, cache, self._controllers, duties)
         async with AsyncExitStack() as stack:
@@ -250,9 +255,12 @@ class Manager(Assembly):
                     **self.addresses,
                 )
                 await duties.run(background, self._shutdown_timeout)
-                with anyio.move_on_after(_EVENT_FLUSH_SECONDS):
-                    await self._events.send(due_by=math.inf)
+                await self._flush()
                 background.cancel_scope.cancel()
+
+    async def _flush(self) -> None:
+        with anyio.move_on_after(_EVENT_FLUSH_SECONDS):
+            await self._events.send(due_by=math.inf)
 
     def _at_work(self) -> list[Controller]:
         """A replica that shares the keys but does not lead runs only some controllers."""

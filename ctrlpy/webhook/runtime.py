@@ -59,6 +59,7 @@ class Runtime:
         self._state = state
         self._source = _source(settings, client) if served else None
         self._server = Server()
+        self._listening = False
         self._loading = anyio.Lock()
         self._listeners = listeners
         self._told: dict[Listener, bytes | None] = {}
@@ -72,6 +73,7 @@ class Runtime:
         return self.credentials.bundle if self.credentials else None
 
     def serve(self, listener: socket.socket) -> AbstractAsyncContextManager[None]:
+        self._listening = True
         return self._server.serving(listener, self._served)
 
     async def check(self) -> None:
@@ -109,9 +111,9 @@ class Runtime:
         assert self._source
         async with self._loading:
             new = await self._source.load(old := self.credentials)
-            if old is None or new.cert_pem != old.cert_pem:
+            if self._listening and (old is None or new.cert_pem != old.cert_pem):
                 self._server.use(new.cert_pem, new.key_pem)
-                if folder := self._settings.export_dir:
+                if (folder := self._settings.export_dir) and not self._client.dry_run:
                     await anyio.to_thread.run_sync(export, new, folder)
                 expiry = new.certificate.not_after
                 metrics.WEBHOOK_CERTIFICATE_EXPIRY.labels(self._settings.name).set(

@@ -187,7 +187,9 @@ class Webhooks:
 
     async def _bind(self) -> None:
         """May come before the manager runs, so that a CRD can be installed with our address."""
-        if self._served and not self._socket:
+        # A dry run registers nothing, so only the CRDs of its own sandbox could call it.
+        wanted = not self._cluster.dry_run or (self._in_sandbox and self._conversions)
+        if wanted and self._served and not self._socket:
             host, port = self._settings.host, self._settings.port
             self._socket = await self._listen(
                 f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
@@ -228,11 +230,13 @@ class Webhooks:
             await anyio.sleep(0.01)
 
     async def _wait_in_force(self, admin: Client) -> None:
+        if self._cluster.dry_run:
+            return
         await barrier.admission_in_force(admin)
         if self._conversions:
             await barrier.conversion_in_force(admin)
 
     async def _unregister(self, admin: Client) -> None:
-        if registrar := self._registrar:
+        if (registrar := self._registrar) and not self._cluster.dry_run:
             await registrar.unregister(admin)
             await self._wait_in_force(admin)

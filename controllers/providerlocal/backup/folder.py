@@ -24,8 +24,9 @@ def is_plain_name(name: str) -> bool:
 class BackupFolder:
     """Without a path it is temporary: made on first use, and gone when `keep` ends."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, *, dry_run: bool = False) -> None:
         self._given = path
+        self._dry_run = dry_run
 
     @functools.cached_property
     def path(self) -> Path:
@@ -41,11 +42,12 @@ class BackupFolder:
     async def create_bucket(self, bucket: str) -> None:
         if not is_plain_name(bucket):
             raise TerminalError(f"{bucket!r} cannot be the name of a folder in {self.path}")
-        await anyio.to_thread.run_sync(_create, self.path / bucket)
+        if not self._dry_run:
+            await anyio.to_thread.run_sync(_create, self.path / bucket)
 
     async def remove(self, *names: str) -> None:
         """Remove `<folder>/<name>/…`. A link is never followed, and if it comes last, unlinked."""
-        if names and all(map(is_plain_name, names)):
+        if names and all(map(is_plain_name, names)) and not self._dry_run:
             await anyio.to_thread.run_sync(_remove, self.path, names)
 
 

@@ -33,6 +33,8 @@ class DNSRecordReconciler(ExtensionReconciler[DNSRecord]):
     name = "dnsrecord"
     kind = DNSRecord
     concurrency = 1
+    # All records share the hosts file, and namesakes decide together.
+    shardable = False
 
     def __init__(self, options: ProviderLocalOptions) -> None:
         super().__init__(options)
@@ -92,7 +94,7 @@ class DNSRecordReconciler(ExtensionReconciler[DNSRecord]):
             await self.client.patch(config, {"data": {_key(record): rule}})
 
     async def _set_hosts(self, domain: str, records: list[DNSRecord]) -> None:
-        if self.options.write_hosts_file:
+        if self.options.write_hosts_file and not self.client.dry_run:
             addresses = [r for r in records if r.spec.record_type in ("A", "AAAA")]
             values = [value for record in addresses for value in record.spec.values]
             await anyio.to_thread.run_sync(hosts.set_host, self.options.hosts_file, domain, values)
