@@ -12,7 +12,7 @@ from ctrlpy.cache.listing import Query
 from ctrlpy.cache.namespaces import Namespaces
 from ctrlpy.cache.signal import Signal
 from ctrlpy.model import GroupVersionKind, Selector
-from ctrlpy.rest import ApiResource, Connection, Discovery, KindNotServed, NotFound
+from ctrlpy.rest import ApiResource, Connection, Discovery, Forbidden, KindNotServed, NotFound
 from ctrlpy.rest.backoff import Backoff
 from ctrlpy.telemetry.logs import get_logger
 
@@ -58,6 +58,8 @@ class Watch:
         self.joining: dict[str | None, Informer] = {}
         """Those of newly selected namespaces, kept apart until listed so as to hold up no other."""
         self.handlers: list[Callable[[Change], None]] = []
+        self.on_left: list[Callable[[], None]] = []
+        """Called when selected namespaces have left."""
         self.indexers: dict[Hashable, Indexer] = {}
         self._connection = connection
         self._discovery = discovery
@@ -155,15 +157,24 @@ class Watch:
         def listed() -> list[str | None]:
             return [namespace for namespace, each in self.joining.items() if each.current]
 
+        def refused() -> list[str | None]:
+            unlisted = ((name, each) for name, each in self.informers.items() if not each.synced)
+            return [name for name, each in unlisted if isinstance(each.error, Forbidden)]
+
         while True:
             await self._state.until(
-                lambda: listed() or self._stops.keys() != set(self._namespaces.current)
+                lambda: listed() or refused() or self._stops.keys() != set(self._namespaces.current)
             )
+            # One that waited alone before a restart must not hold up the others after it.
+            for namespace in refused():
+                self.joining[namespace] = self.informers.pop(namespace)
             # The objects of a namespace that leaves still exist, so no handler hears of them.
-            for namespace in self._stops.keys() - self._namespaces.current:
+            for namespace in (left := self._stops.keys() - self._namespaces.current):
                 self._stops.pop(namespace).cancel()
                 self.informers.pop(namespace, None)
                 self.joining.pop(namespace, None)
+            for tell in self.on_left if left else ():
+                tell()
             for namespace in set(self._namespaces.current) - self._stops.keys():
                 self.joining[namespace] = self._start(tasks, resource, namespace)
             for namespace in listed():

@@ -2,6 +2,7 @@
 
 import asyncio
 import operator
+from collections import OrderedDict
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -27,6 +28,7 @@ from ctrlpy.workqueue import Item, QueueClosed, WorkQueue
 
 _JOIN_POLL = 0.5
 """Seconds between looks at whether all kinds of a newly selected namespace are listed."""
+_MOST_MISSING = 10_000
 
 
 class Controller:
@@ -52,9 +54,13 @@ class Controller:
         self.journal = Journal(reconciler)
         self.feed = Feed(self.declaration, cluster.cache, self.queue, self._log)
         self.feed.on_ignored = self.journal.history.note_ignored
+        self.feed.admits = self._ours_or_noted
         own_watches.extend(watch for _, watch in self.feed.watches)
         self.watch = self.feed.watches[0][1]
         """The watch on the reconciled kind."""
+        self.watch.on_left.append(self.forget_foreign)
+        self._missing: OrderedDict[Request, None] = OrderedDict()
+        """The latest keys of others' shards that had no object, for which no list would ask."""
         self._announced: list[str] = []
         self._stopping = False
         self._tried: set[Request] = set()
@@ -97,13 +103,23 @@ class Controller:
             feeding.cancel_scope.cancel()
 
     async def take_over(self, shards: Collection[int]) -> None:
-        """Queue the objects of these shards, whose keys were dropped while others held them."""
+        """Queue the keys of these shards, which were dropped while others held them."""
         assert self.share is not None
-        for count, entry in enumerate(list(self.entries()) if self.started else (), 1):
-            if shard_of(entry.key, self.share.count) in shards:
-                self.queue.add(entry.key, reason="shard taken over", fresh=False)
+        for count, key in enumerate([*(entry.key for entry in self.entries()), *self._missing], 1):
+            if shard_of(key, self.share.count) in shards:
+                self._missing.pop(key, None)
+                self.queue.add(key, reason="shard taken over", fresh=False)
             if count % 500 == 0:
                 await anyio.lowlevel.checkpoint()
+
+    def forget_foreign(self) -> None:
+        """Drop the failures of keys whose shard or namespace has left: no pass would clear them."""
+        watched = self.watch.informers
+        for key in list(self.outcomes.failing):
+            unwatched = key.namespace and None not in watched and key.namespace not in watched
+            if unwatched or (self.share and not self.share.tenure_for(key)):
+                self.outcomes.failing.pop(key)
+                self.queue.forget(key)
 
     def stop(self) -> None:
         self._stopping = True
@@ -153,8 +169,20 @@ class Controller:
             with tenure.guarding():
                 await self._runner.run(item)
         else:
-            self.outcomes.failing.pop(item.key, None)
+            self._ours_or_noted(item.key)
             self.queue.forget(item.key)
+
+    def _ours_or_noted(self, key: Request) -> bool:
+        """False if the key is another replica's, which may not get to it before a handover."""
+        if self.share is None or self.share.tenure_for(key):
+            return True
+        overridden = getattr(self.reconciler.missing, "__func__", None) is not Reconciler.missing
+        if overridden and self.entry(key) is None:
+            self._missing[key] = None
+            self._missing.move_to_end(key)
+            if len(self._missing) > _MOST_MISSING:
+                self._missing.popitem(last=False)
+        return False
 
     def _admit(self, item: Item[Request]) -> bool:
         key = item.key

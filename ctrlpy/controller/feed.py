@@ -35,6 +35,7 @@ class Feed:
         self.watches = [(trigger, cache.share(trigger.scope)) for trigger in declaration.triggers]
         self.source_errors: dict[Source, str] = {}
         self.on_ignored: Callable[[Request, str], None] | None = None
+        self.admits: Callable[[Request], bool] = lambda _: True
         self._declaration = declaration
         self._queue = queue
         self._log = log
@@ -128,7 +129,9 @@ class Feed:
             self._enqueue(key, change)
 
     def _enqueue(self, key: Request, change: Change) -> None:
-        self._queue.add(key, reason=_reason(change), fresh=change.origin is not Origin.FIRST_LIST)
+        if self.admits(key):
+            fresh = change.origin is not Origin.FIRST_LIST
+            self._queue.add(key, reason=_reason(change), fresh=fresh)
 
     def _normal(self, key: Request) -> Request:
         """One object must have one key, or two workers could hold it."""
@@ -139,7 +142,8 @@ class Feed:
         def enqueue(request: Request) -> None:
             if not isinstance(request, Request):
                 raise TypeError(f"enqueue takes a Request, not {type(request).__name__}")
-            self._queue.add(self._normal(request), reason="outside event")
+            if self.admits(key := self._normal(request)):
+                self._queue.add(key, reason="outside event")
 
         async def recover() -> None:
             await anyio.sleep(_SOURCE_RECOVERY)

@@ -1,6 +1,8 @@
 """Which keys a replica may work on, when replicas share them."""
 
 import hashlib
+import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -22,8 +24,15 @@ class Tenure:
 
     def __init__(self, check: Callable[[], None]) -> None:
         self._check = check
-        self._passes: set[anyio.CancelScope] = set()
+        self.interrupted = False
+        """Whether a pass was cancelled."""
+        self._passes: dict[anyio.CancelScope, float] = {}
         self._ended = Signal()
+
+    @property
+    def busy_since(self) -> float:
+        """When the oldest running pass began."""
+        return min(self._passes.values(), default=math.inf)
 
     @contextmanager
     def guarding(self) -> Iterator[None]:
@@ -31,10 +40,13 @@ class Tenure:
         token = write_guard.set(self._check)
         try:
             with anyio.CancelScope() as scope:
-                self._passes.add(scope)
+                self._passes[scope] = time.monotonic()
                 yield
+        except BaseException:
+            self.interrupted = True
+            raise
         finally:
-            self._passes.discard(scope)
+            del self._passes[scope]
             self._ended.notify()
             write_guard.reset(token)
 
@@ -43,6 +55,7 @@ class Tenure:
 
     def abort(self) -> None:
         for scope in self._passes:
+            self.interrupted = True
             scope.cancel()
 
 

@@ -27,6 +27,7 @@ class Duties:
         leases: Leases | None,
         shard_count: int | None,
         stopped: Callable[[], Awaitable[None]],
+        flush_events: Callable[[], Awaitable[None]],
     ) -> None:
         """Without `leases` there is no election, and this replica does everything."""
         self.elector: Elector | None = None
@@ -35,7 +36,6 @@ class Duties:
         self._cache = cache
         self._runnables = runnables
         self._leases = leases
-        self._shard_count = shard_count
         self._stopped = stopped
         self._shared = [c for c in controllers if shard_count and c.reconciler.shardable]
         self._leaders = [c for c in controllers if c not in self._shared]
@@ -46,7 +46,9 @@ class Duties:
             )
             if shard_count:
                 identity = self.elector.identity
-                self.shards = Shards(leases, shard_count, identity, cache, self._shared)
+                self.shards = Shards(
+                    leases, shard_count, identity, cache, self._shared, flush_events
+                )
 
     @property
     def role(self) -> str:
@@ -105,6 +107,10 @@ class Duties:
             async with anyio.create_task_group() as runnables:
                 for runnable in self._runnables:
                     runnables.start_soon(runnable)
+                if self.shards and self._leases and self.elector:
+                    runnables.start_soon(
+                        layout.maintain, self._leases, self.elector, self.shards.layout
+                    )
                 await self._stopped()
                 runnables.cancel_scope.cancel()
 
@@ -116,6 +122,8 @@ class Duties:
             await self.elector.acquire()
             background.start_soon(self.elector.keep)
             self.standing_by = False
-        await layout.establish(self._leases, self.elector, self._shard_count)
+        await layout.establish(
+            self._leases, self.elector, self.shards.layout if self.shards else ""
+        )
         if behind:
             self._cache.invalidate()

@@ -3,6 +3,6 @@
 With `<id>` the leader's Lease and N the number of shards:
 
 - `<id>-shard-<N>-<i>` is held by the replica that works on shard i.
-- `<id>-member-<N>-<random>` is held by each live replica, so that all can work out fair shares.
-- An annotation on `<id>` says which N is in force. Only the leader changes it (see `layout`).
+- `<id>-member-<layout>-<random>` is held by each live replica, so that all can work out shares.
+- An annotation on `<id>` says which layout is in force. Only the leader changes it.
 """

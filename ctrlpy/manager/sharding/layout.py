@@ -1,10 +1,15 @@
-"""Changing the number of shards, so that replicas which disagree never work on one key together.
+"""Changing the layout, so that replicas which disagree on it never work on one key together.
 
-The leader first marks the old number as closing, then reads the old shards' Leases until all are
+A layout is the number of shards and the set of reconcilers that are sharded.
+
+The leader first marks the old layout as closing, then reads the old shards' Leases until all are
 free, and only then announces its own. A replica first takes a shard's Lease, and then reads the
 announcement before it starts work. So either the leader sees that Lease held and waits, or the
 replica sees the mark and gives it up. No announcement means that the leader does all the work.
 """
+
+import hashlib
+from collections.abc import Iterable
 
 import anyio
 
@@ -17,19 +22,25 @@ from ctrlpy.telemetry.logs import get_logger
 
 log = get_logger(__name__)
 
-_ANNOTATION = "shards.ctrlpy/count"
+_ANNOTATION = "shards.ctrlpy/layout"
 _CLOSING = " closing"
 
 
+def name_of(count: int, reconcilers: Iterable[str]) -> str:
+    """Replicas of every release must agree on this."""
+    digest = hashlib.sha256(",".join(sorted(reconcilers)).encode()).hexdigest()
+    return f"{count}-{digest[:8]}"
+
+
 def announced(lease: Lease | None) -> str:
-    """The number in force, that number with a mark, or nothing."""
+    """The layout in force, that layout with a mark, or nothing."""
     annotations = (lease or {}).get("metadata", {}).get("annotations") or {}
     return str(annotations.get(_ANNOTATION, ""))
 
 
-async def establish(leases: Leases, leader: Elector, count: int | None) -> None:
-    """Return once `count` is in force. Only the leader calls this."""
-    wanted, observers = str(count or ""), dict[str, Observer]()
+async def establish(leases: Leases, leader: Elector, wanted: str) -> None:
+    """Return once the layout `wanted` is in force. Only the leader calls this."""
+    observers: dict[str, Observer] = {}
     if announced(leader.record) == wanted:
         return
     while True:
@@ -38,19 +49,26 @@ async def establish(leases: Leases, leader: Elector, count: int | None) -> None:
             found = announced(lease)
             if found == wanted:
                 return
-            old = found.removesuffix(_CLOSING)
-            if old.isdecimal() and old == found:
-                log.info("waiting for the old shards to be given up", old=old, new=count)
-                await _announce(leases, leader, lease, old + _CLOSING)
+            count = found.partition("-")[0]
+            if count.isdecimal() and not found.endswith(_CLOSING):
+                log.info("waiting for the old shards to be given up", old=found, new=wanted)
+                await _announce(leases, leader, lease, found + _CLOSING)
                 continue
-            if not old.isdecimal() or await _all_free(leases, int(old), observers):
+            if not count.isdecimal() or await _all_free(leases, int(count), observers):
                 await _announce(leases, leader, lease, wanted)
                 return
         except Conflict:
             pass
         except ApiError as error:
-            log.warning("cannot change the number of shards yet", error=error)
+            log.warning("cannot change the layout of the shards yet", error=error)
         await anyio.sleep(min(leases.timers.retry_period / 2, 1))
+
+
+async def maintain(leases: Leases, leader: Elector, wanted: str) -> None:
+    """Until cancelled. If an edit of the Lease dropped the announcement, all work would stop."""
+    while True:
+        await anyio.sleep(leases.timers.retry_period)
+        await establish(leases, leader, wanted)
 
 
 async def _announce(leases: Leases, leader: Elector, lease: Lease | None, value: str) -> None:

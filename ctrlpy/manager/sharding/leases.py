@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from ctrlpy.manager.lease import Lease, LeaseTimers
 from ctrlpy.model import Request
-from ctrlpy.rest import Connection, NotFound
+from ctrlpy.rest import ApiError, Connection, NotFound
 
 
 class Leases:
@@ -45,13 +45,17 @@ class Leases:
     async def _request(
         self, verb: str, method: str, name: str, body: Lease | None = None
     ) -> dict[str, Any]:
+        action = f"{verb} Lease {self.leader.namespace}/{name}"
         response = await self.connection.request(
             method,
             f"{self._path}/{name}".rstrip("/"),
-            action=f"{verb} Lease {self.leader.namespace}/{name}",
+            action=action,
             body=None if body is None else json.dumps(body).encode(),
             lane="lease",
             timeout=self.timers.renew_deadline / 2,
         )
-        answer: dict[str, Any] = json.loads(response.body)
+        try:
+            answer: dict[str, Any] = json.loads(response.body)
+        except ValueError:
+            raise ApiError(f"{action}: the answer is not JSON") from None
         return answer

@@ -21,36 +21,36 @@ def quota(member: str, members: Collection[str], count: int) -> int:
 
 
 class Members:
-    def __init__(self, leases: Leases, count: int, identity: str) -> None:
+    def __init__(self, leases: Leases, layout: str, identity: str) -> None:
         self._leases = leases
-        self._peer_prefix = f"{leases.member_prefix}{count}-"
-        self._pattern = re.compile(rf"{re.escape(leases.member_prefix)}\d+-[0-9a-f]{{10}}")
-        self.name = self._peer_prefix + secrets.token_hex(5)
-        self.elector = Elector(
-            leases.connection,
-            name=self.name,
-            namespace=leases.leader.namespace,
-            identity=identity,
-            timers=leases.timers,
-            quiet=True,
-        )
+        self._peer_prefix = f"{leases.member_prefix}{layout}-"
+        self._pattern = re.compile(rf"{re.escape(leases.member_prefix)}\d+(-[0-9a-f]{{8}}){{2}}")
+        self.name = self._peer_prefix + secrets.token_hex(4)
+        self._identity = identity
+        self._elector = self._new_elector()
         self._observers: dict[str, Observer] = {}
+
+    @property
+    def error(self) -> str | None:
+        return self._elector.error
 
     async def attend(self) -> None:
         """Hold this replica's own Lease until cancelled, and then remove it."""
         try:
             while True:
-                await self.elector.acquire()
-                try:
-                    await self.elector.keep()
-                except LeadershipLost:
-                    continue
+                await self._elector.acquire()
+                with contextlib.suppress(LeadershipLost):
+                    await self._elector.keep()
+                # Nobody else holds this name, so there is no expiry to wait for.
+                await self._remove(self.name)
+                self._elector = self._new_elector()
         finally:
+            self._elector = self._new_elector()
             with anyio.move_on_after(2, shield=True):
                 await self._remove(self.name)
 
     async def peers(self, listed: Mapping[str, Lease], asked: float) -> list[str]:
-        """The live members with our number of shards. The Leases of dead ones are removed."""
+        """The live members with our layout. The Leases of dead ones are removed."""
         duration = self._leases.timers.lease_duration
         names = [name for name in listed if self._pattern.fullmatch(name)]
         self._observers = {n: self._observers.get(n) or Observer(duration) for n in names}
@@ -62,6 +62,16 @@ class Members:
         for name in dead:
             await self._remove(name)
         return [name for name in names if name.startswith(self._peer_prefix) and name not in dead]
+
+    def _new_elector(self) -> Elector:
+        return Elector(
+            self._leases.connection,
+            name=self.name,
+            namespace=self._leases.leader.namespace,
+            identity=self._identity,
+            timers=self._leases.timers,
+            quiet=True,
+        )
 
     async def _remove(self, name: str) -> None:
         # One that stays behind only expires, and another replica removes it.

@@ -1,7 +1,7 @@
 """Takes this replica's share of the shards, and gives up what is more than that."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 import anyio
 from anyio.abc import TaskGroup
@@ -31,8 +31,10 @@ class Shards:
         identity: str,
         cache: Cache,
         controllers: Sequence[Controller],
+        flush_events: Callable[[], Awaitable[None]],
     ) -> None:
         self.share = Share(count)
+        self.layout = layout.name_of(count, (controller.name for controller in controllers))
         self.balanced = False
         """Whether this replica works on exactly its share."""
         self._error: str | None = None
@@ -40,11 +42,15 @@ class Shards:
         self._identity = identity
         self._cache = cache
         self._controllers = controllers
-        self._members = Members(leases, count, identity)
+        self._flush_events = flush_events
+        self._flushing = anyio.Lock()
+        self._announced = self.layout
+        self._members = Members(leases, self.layout, identity)
         self._observers = [Observer(leases.timers.lease_duration) for _ in range(count)]
         self._held: dict[int, anyio.Event] = {}
         """Each shard whose Lease is ours, with the event that makes its task give it up."""
-        self._attending = anyio.CancelScope()
+        self._attending: anyio.CancelScope | None = None
+        """Set while the others are to leave a share to this replica."""
         self._leaving = anyio.Event()
         for controller in controllers:
             controller.share = self.share
@@ -52,32 +58,50 @@ class Shards:
 
     @property
     def error(self) -> str | None:
-        return self._error or self._members.elector.error
+        return self._error or self._members.error
 
     async def run(self) -> None:
         """After `leave`, returns once the running passes have ended and the Leases are free."""
         period = min(self._leases.timers.retry_period, 1.0)
+        succeeded_at = clock()
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._attend)
             while not self._leaving.is_set():
                 try:
                     await self._rebalance(tasks)
-                    self._error = None
+                    self._error, succeeded_at = None, clock()
                 except ApiError as error:
                     if self._error is None:
                         log.warning("cannot share out the shards", error=error)
                     self._error = str(error)
+                    if clock() - succeeded_at > self._leases.timers.lease_duration:
+                        self._resign()
                 with anyio.move_on_after(period * random.uniform(0.8, 1)):
                     await self._leaving.wait()
             self._give_up(list(self._held))
 
     def leave(self) -> None:
         self._leaving.set()
-        self._attending.cancel()
+        self._resign()
 
-    async def _attend(self) -> None:
-        with self._attending:
+    def _resign(self) -> None:
+        if self._attending:
+            self._attending.cancel()
+
+    async def _attend(self, scope: anyio.CancelScope) -> None:
+        with scope:
             await self._members.attend()
+        self._attending = None
+
+    def _fit(self, *, alone: bool) -> bool:
+        """A replica that cannot fill its cache must take no work away from those that can."""
+        unsynced = [watch for watch in self._cache.watches if not (watch.synced or watch.absent)]
+        return not unsynced or (alone and any(watch.error for watch in unsynced))
+
+    def _in_force(self, announced: str) -> bool:
+        if announced not in (self._announced, self.layout):
+            log.info("another layout of shards is in force", ours=self.layout, theirs=announced)
+        self._announced = announced
+        return announced == self.layout
 
     async def _rebalance(self, tasks: TaskGroup) -> None:
         count, asked = self.share.count, clock()
@@ -85,39 +109,50 @@ class Shards:
         for shard, observer in enumerate(self._observers):
             observer.see(listed.get(self._leases.shard_name(count, shard)), clock())
         peers = await self._members.peers(listed, asked)
-        in_force = layout.announced(listed.get(self._leases.leader.name)) == str(count)
-        wanted = quota(self._members.name, peers, count) if in_force else 0
-        kept = [shard for shard, stop in self._held.items() if not stop.is_set()]
-        self._give_up(kept[wanted:])
-        now = clock()
+        if not (self._attending or self._leaving.is_set()) and self._fit(alone=not peers):
+            self._attending = anyio.CancelScope()
+            tasks.start_soon(self._attend, self._attending)
+        in_force = self._in_force(layout.announced(listed.get(self._leases.leader.name)))
+        sharing = in_force and self._attending is not None
+        wanted, tenures = quota(self._members.name, peers, count) * sharing, self.share.tenures
+        # No pass starts in a shard that is being drained, so those with slow passes stay.
+        self._give_up(sorted(tenures, key=lambda shard: tenures[shard].busy_since)[wanted:])
+        await self._take(tasks, wanted - len(tenures))
+        self.balanced = sharing and len(tenures) == wanted
+
+    async def _take(self, tasks: TaskGroup, number: int) -> None:
+        count, now = self.share.count, clock()
         free = [
             s for s in range(count) if s not in self._held and self._observers[s].free_at <= now
         ]
         taken: dict[int, Tenure] = {}
         # In random order, or replicas that start together would all try for the same ones.
-        for shard in random.sample(free, min(len(free), max(wanted - len(kept), 0))):
+        for shard in random.sample(free, min(len(free), number)):
+            if self._leaving.is_set():
+                return
             elector = self._elector(shard)
             if await elector.try_acquire():
                 taken[shard], self._held[shard] = Tenure(elector.check), anyio.Event()
                 tasks.start_soon(self._hold, shard, elector, taken[shard])
             elif elector.error:
                 self._give_up(list(taken))
+                # The claim may have landed with its answer lost.
+                await elector.release()
                 raise ApiError(elector.error)
         if taken:
             await self._start(taken)
-        self.balanced = in_force and len(self.share.tenures) == wanted
 
     async def _start(self, taken: dict[int, Tenure]) -> None:
         stops = {shard: self._held.get(shard) for shard in taken}
         confirmed = False
         try:
             leader = await self._leases.find(self._leases.leader.name)
-            confirmed = layout.announced(leader) == str(self.share.count)
+            confirmed = layout.announced(leader) == self.layout
         finally:
             if not confirmed:
                 self._give_up(list(taken))
         ours = {s: taken[s] for s, stop in stops.items() if stop and not stop.is_set()}
-        if not ours:
+        if not ours or self._leaving.is_set():
             return
         # Passes wait for these lists, which show the last writes of the shards' earlier holders.
         self._cache.invalidate()
@@ -133,6 +168,9 @@ class Shards:
                 renewing.start_soon(elector.keep)
                 await stop.wait()
                 await tenure.drain()
+                # The guard would refuse the last passes' Events once the Lease is released.
+                async with self._flushing:
+                    await self._flush_events()
                 renewing.cancel_scope.cancel()
             log.info("gave up a shard", shard=shard)
         except* LeadershipLost as lost:
@@ -140,8 +178,11 @@ class Shards:
         finally:
             self._give_up([shard])
             tenure.abort()
-            # From here on the guard refuses every write of this tenure.
-            await elector.release()
+            # A pass that was cut short may have a write under way, so its Lease has to run out.
+            if not tenure.interrupted:
+                await elector.release()
+            for controller in self._controllers:
+                controller.forget_foreign()
             del self._held[shard]
 
     def _give_up(self, shards: Sequence[int]) -> None:
