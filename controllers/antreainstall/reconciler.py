@@ -34,6 +34,8 @@ class AntreaInstallReconciler(Reconciler[AntreaInstall]):
     name = "antreainstall"
     resync = timedelta(minutes=2)
     owned_conditions = status.CONDITIONS
+    # What it remembers of a rollout would be outdated when a shard came back.
+    shardable = False
 
     def __init__(self, manifests: Path | None, *, rollout_timeout: float) -> None:
         self._manifests = manifests

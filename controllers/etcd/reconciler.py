@@ -41,6 +41,8 @@ ANNOTATED = ByAnnotations(owner_key="gardener.cloud/owned-by", kind_key="gardene
 class EtcdReconciler(Reconciler[Etcd]):
     finalizer = FINALIZER
     owned_conditions = ("Ready", "AllMembersReady")
+    # Whether a Secret is still held is decided from all the cached Etcds of its namespace.
+    shardable = False
 
     def __init__(self, *, only_on_request: bool) -> None:
         self._only_on_request = only_on_request

@@ -39,6 +39,8 @@ def is_served(service: Service, *, sni: bool) -> bool:
 class ServiceReconciler(Reconciler[Service]):
     name = "service"
     concurrency = 5
+    # It publishes the IP of its own host, and moves the node ports of other Services.
+    shardable = False
 
     def __init__(self, options: ProviderLocalOptions) -> None:
         self._options = options

@@ -17,6 +17,7 @@ from ctrlpy import (
     NotFound,
     ObjectMeta,
     Resource,
+    Selector,
     Unstructured,
     get_logger,
 )
@@ -59,7 +60,7 @@ def add_to(manager: Manager, options: ProviderLocalOptions) -> None:
     manager.needs(Node, "patch", subresource="status")
     manager.needs(Deployment, "list", "patch")
 
-    migrate = functools.partial(_migrate_machines, manager.namespaces)
+    migrate = functools.partial(_migrate_machines, manager.namespaces, manager.namespace_selector)
     manager.add_runnable(functools.partial(_finish, "migration", migrate, client))
     manager.needs(Pod, "list", "patch")
     manager.needs(Namespace, "list")
@@ -90,7 +91,9 @@ async def _trigger_webhooks(client: Client, errors: list[ApiError]) -> None:
             await client.patch(prober, {})
 
 
-async def _migrate_machines(scope: Collection[str], client: Client, errors: list[ApiError]) -> None:
+async def _migrate_machines(
+    scope: Collection[str], selector: Selector, client: Client, errors: list[ApiError]
+) -> None:
     """Gives the machines of older releases what today's network policies rely on."""
     for pod in await client.live.list(Pod, labels=_MACHINE_PODS):
         with _going_on(errors):
@@ -98,7 +101,8 @@ async def _migrate_machines(scope: Collection[str], client: Client, errors: list
     port = ServicePort(port=_KUBELET_PORT, target_port=_KUBELET_PORT, protocol="TCP")
     spec = ServiceSpec(type="ClusterIP", cluster_ip="None", selector=_MACHINE_PODS, ports=[port])
     for shoot in await client.live.list(Namespace, labels={"gardener.cloud/role": "shoot"}):
-        if shoot.deleting or (scope and shoot.name not in scope):
+        watched = (not scope or shoot.name in scope) and selector.matches(shoot.metadata.labels)
+        if shoot.deleting or not watched:
             continue
         with _going_on(errors):
             if not await client.live.find(Service, "machines", shoot.name):

@@ -19,6 +19,9 @@ _HELD = "local.provider.extensions.gardener.cloud/held-secret"
 
 
 class BackupReconciler(ExtensionReconciler[B]):
+    # The backups are in a folder of the host, and one lock guards the Secrets that objects share.
+    shardable = False
+
     def __init__(self, options: ProviderLocalOptions, folder: BackupFolder) -> None:
         super().__init__(options)
         self.folder = folder

@@ -212,6 +212,15 @@ async def test_the_shipped_configuration_makes_a_shoot_call_its_two_webhooks(
         await client.delete(configuration)
 
 
+async def test_the_start_up_migration_keeps_to_the_namespace_selector(client, shoot, operate):
+    unselected = await create_shoot(client, cluster=False)
+    scope = {"namespaces": [], "namespace_selector": {"kubernetes.io/metadata.name": shoot}}
+    operator = await operate(Parts(add_webhooks, startup.add_to), **scope)
+    await eventually(lambda: client.find(Service, "machines", shoot))
+    await operator.settle()
+    assert not await client.list(Service, namespace=unselected)
+
+
 async def test_what_is_older_than_the_operator_is_brought_up_to_date(
     client, shoot, lonely, operate
 ):
