@@ -33,7 +33,8 @@ class Credentials:
     def __init__(self, cluster: Cluster, user: User, timers: Timers) -> None:
         self._cluster = cluster
         self._timers = timers
-        self._fixed_headers = (("User-Agent", _user_agent()), *user.impersonation)
+        agent = f"{_user_agent()} {user.agent}".rstrip()
+        self._fixed_headers = (("User-Agent", agent), *user.impersonation)
         if cluster.server.startswith("http:"):
             if user.authorization or user.token_file or user.plugin or user.certificate:
                 _log.warning("Credentials are not sent over plain HTTP", server=cluster.server)

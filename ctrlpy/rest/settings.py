@@ -53,6 +53,8 @@ class User:
     key: Pem | None = None
     plugin: ExecPlugin | None = None
     impersonation: Pairs = ()
+    agent: str = ""
+    """Added to the User-Agent, to tell apart clients that share these credentials."""
 
 
 def server_url(server: str) -> str:
