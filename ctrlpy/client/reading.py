@@ -2,6 +2,7 @@
 
 import asyncio
 import builtins
+import operator
 import time
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeAlias, TypeVar
@@ -15,6 +16,7 @@ T = TypeVar("T", bound=Resource)
 IndexLookup: TypeAlias = tuple[Callable[[Any], Iterable[Hashable]], Hashable]
 """A function given to `Builder.index`, and one of the values that it returns."""
 
+_BY_NAMESPACE_AND_NAME = operator.attrgetter("key.namespace", "key.name")
 _LONGEST_STRETCH = 0.01
 """Seconds of decoding after which other tasks get the event loop."""
 
@@ -105,7 +107,7 @@ class ReadOnlyClient:
         self, kind: type[Resource], wanted: Filter, metadata_only: bool
     ) -> builtins.list[Entry]:
         entries = await self._reader.select(gvk_of(kind), wanted, metadata_only=metadata_only)
-        return sorted(entries, key=lambda entry: entry.key[::-1])
+        return sorted(entries, key=_BY_NAMESPACE_AND_NAME)
 
 
 def _filter(

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any, ClassVar, TypeAlias, get_args
 
+import msgspec
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
@@ -70,6 +71,8 @@ def encode_value(value: Any) -> Any:
         return encode_model(value)
     if kind in _PLAIN:
         return value
+    if kind is datetime and value.utcoffset() is not None:
+        return msgspec.to_builtins(value)
     if isinstance(value, datetime):
         return _timestamp(value, "auto")
     if isinstance(value, bytes):

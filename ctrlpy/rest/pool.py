@@ -1,6 +1,7 @@
 """Sending one attempt at a request through aiohttp, under the watchdog."""
 
 import asyncio
+import functools
 import socket
 import ssl
 from collections.abc import Mapping
@@ -8,7 +9,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 import aiohttp
 from aiohttp.abc import AbstractStreamWriter
@@ -113,6 +114,11 @@ def _enable_keepalive(transport: asyncio.Transport) -> None:
                     sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
+@functools.lru_cache(maxsize=64)
+def _query(params: tuple[tuple[str, str], ...]) -> str:
+    return urlencode(params)
+
+
 def routing(cluster: Cluster) -> dict[str, Any]:
     """The options with which aiohttp finds its way to this server."""
     options: dict[str, Any] = {}
@@ -145,7 +151,7 @@ class Pool:
     """Connections to one server, without a limit on their number."""
 
     def __init__(self, cluster: Cluster, watchdog: Watchdog) -> None:
-        self._base = str(URL(cluster.server)).rstrip("/")
+        self._base = urlsplit(str(URL(cluster.server)).rstrip("/"))
         self._routing = routing(cluster)
         self._watchdog = watchdog
         self._session = aiohttp.ClientSession(
@@ -167,7 +173,13 @@ class Pool:
             raise aiohttp.ClientConnectionError
         if not call.path.startswith("/"):
             raise ValueError(f"{call.action}: a path starts with a slash, got {call.path!r}")
-        query = f"?{urlencode(call.params)}" if call.params else ""
+        url = URL.build(
+            scheme=self._base.scheme,
+            authority=self._base.netloc,
+            path=self._base.path + call.path,
+            query_string=_query(tuple(call.params.items())) if call.params else "",
+            encoded=True,
+        )
         headers = CIMultiDict(identity.headers)
         headers["Accept"] = call.accept
         headers["Accept-Encoding"] = "identity"
@@ -179,7 +191,7 @@ class Pool:
         try:
             response = await self._session.request(
                 call.method,
-                URL(f"{self._base}{call.path}{query}", encoded=True),
+                url,
                 headers=headers,
                 data=payload,
                 ssl=identity.tls,
