@@ -1,0 +1,192 @@
+"""`ctrlpy generate crds`, `deploy` and `models`."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from ctrlpy.cli.commands.output import emit, output_options
+from ctrlpy.cli.commands.target import Target
+
+if TYPE_CHECKING:
+    from ctrlpy.manager.assembly import Part
+    from ctrlpy.model import Unstructured
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_PASS_FLAGS_ON = {"ignore_unknown_options": True}
+
+
+def _label(_context: object, _param: object, text: str | None) -> str | None:
+    if text is not None and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
+        raise click.BadParameter("write up to 63 lower-case letters, digits and '-'")
+    return text
+
+
+def _image(_context: object, _param: object, text: str) -> str:
+    if not re.fullmatch(r"[^-\s]\S*", text):
+        raise click.BadParameter("write one such as registry.example.com/widget:1.0")
+    return text
+
+
+def _operator_options(command: F) -> F:
+    for decorate in (
+        click.argument("flags", nargs=-1, type=click.UNPROCESSED, metavar="[FLAGS]..."),
+        click.argument("target", type=Target),
+        click.option(
+            "--install-namespace",
+            metavar="NAME",
+            callback=_label,
+            help="An existing namespace to run in. Default: a new one, <name>-system.",
+        ),
+        click.option(
+            "--name",
+            metavar="NAME",
+            callback=_label,
+            help="Of the Deployment, ServiceAccount and roles. "
+            "Default: <first controller>-operator.",
+        ),
+    ):
+        command = decorate(command)
+    return command
+
+
+@click.group()
+def generate() -> None:
+    """Write CRDs, deployment manifests or models. The same input gives the same bytes."""
+
+
+@generate.command(context_settings=_PASS_FLAGS_ON, short_help="The CRDs of an operator's kinds.")
+@_operator_options
+@output_options
+def crds(
+    target: Target,
+    flags: Sequence[str],
+    name: str | None,
+    install_namespace: str | None,
+    output: Path | None,
+    check: bool,
+) -> None:
+    """Write the CRDs of the kinds that TARGET defines, as YAML.
+
+    TARGET is a Python file or module that calls ctrlpy.main. FLAGS are the operator's, such as
+    --controllers. --name and --install-namespace matter only for a conversion webhook's address.
+    """
+    from ctrlpy.cli.commands.staging import stage
+    from ctrlpy.codegen.install import defined_crds
+
+    def write(parts: Sequence["Part"], args: Sequence[str]) -> None:
+        manager, _ = stage(parts, args, name=name, namespace=install_namespace)
+        if not (found := [crd for _, crd in defined_crds(manager)]):
+            raise click.ClickException(f"{target.text} defines no kind of its own.")
+        emit(_yaml("crds", sorted(found, key=lambda crd: crd.name)), output, check=check)
+
+    target.run(flags, write)
+
+
+@generate.command(context_settings=_PASS_FLAGS_ON, short_help="All that a cluster needs to run it.")
+@click.option(
+    "--image",
+    required=True,
+    metavar="IMAGE",
+    callback=_image,
+    help="Its entry point must run TARGET, as a user with a number other than 0.",
+)
+@click.option(
+    "--replicas",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Default: 2, or 1 with --no-leader-elect.",
+)
+@_operator_options
+@output_options
+def deploy(
+    target: Target,
+    flags: Sequence[str],
+    image: str,
+    replicas: int | None,
+    name: str | None,
+    install_namespace: str | None,
+    output: Path | None,
+    check: bool,
+) -> None:
+    """Write the CRDs, Namespace, RBAC, Deployment and webhook objects of TARGET, as YAML.
+
+    TARGET is a Python file or module that calls ctrlpy.main. FLAGS are the operator's, such as
+    --controllers or --namespace: they shape the result and become the container's arguments.
+    `ctrlpy run TARGET --help` lists them. Put them after -- if one is also an option here.
+    """
+    from ctrlpy.cli.commands.staging import stage
+    from ctrlpy.codegen.deploy import manifests_for
+
+    def write(parts: Sequence["Part"], args: Sequence[str]) -> None:
+        manager, staged_name = stage(parts, args, name=name, namespace=install_namespace)
+        objects = manifests_for(
+            manager,
+            name=staged_name,
+            image=image,
+            args=flags,
+            replicas=replicas,
+            create_namespace=install_namespace is None,
+        )
+        emit(_yaml("deploy", objects), output, check=check)
+
+    target.run(flags, write)
+
+
+@generate.command(short_help="Typed models for anyone's CRDs.")
+@click.argument("paths", nargs=-1, metavar="[PATH]...", type=click.Path(exists=True))
+@click.option(
+    "--from-cluster",
+    "wanted",
+    metavar="NAMES",
+    multiple=True,
+    help="Read these CRDs or API groups from a cluster. Repeat it, or separate by commas.",
+)
+@click.option(
+    "--kubeconfig",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Default: $KUBECONFIG, then the Pod's service account, then ~/.kube/config.",
+)
+@click.option("--context", metavar="NAME", help="The kubeconfig context to use.")
+@output_options
+def models(
+    paths: Sequence[str],
+    wanted: Sequence[str],
+    kubeconfig: Path | None,
+    context: str | None,
+    output: Path | None,
+    check: bool,
+) -> None:
+    """Write one Python module with models of the CRDs in these files and folders, or a cluster."""
+    names = [name.strip() for each in wanted for name in each.split(",") if name.strip()]
+    if not (paths or names):
+        raise click.UsageError("give a PATH with CRDs, or --from-cluster with a CRD or API group.")
+    if (kubeconfig or context) and not names:
+        raise click.UsageError("--kubeconfig and --context go with --from-cluster.")
+    import asyncio
+
+    from ctrlpy import manifests
+    from ctrlpy.codegen import CodegenError, models_for
+    from ctrlpy.codegen.fetching import fetch_crds
+    from ctrlpy.rest import ApiError, Config, ConfigError
+
+    try:
+        found = [obj for path in paths for obj in manifests.load(path)]
+        if names:
+            config = Config.load(kubeconfig=kubeconfig, context=context)
+            found += asyncio.run(fetch_crds(config, names))
+        emit(models_for(found), output, check=check)
+    except ConfigError as error:
+        # Only an operator has a --sandbox to suggest.
+        raise click.ClickException(str(error).partition(", or --sandbox")[0]) from None
+    except (ApiError, CodegenError, manifests.ManifestError) as error:
+        raise click.ClickException(str(error)) from None
+
+
+def _yaml(command: str, objects: Sequence["Unstructured"]) -> str:
+    from ctrlpy import manifests
+
+    return f"# Generated by `ctrlpy generate {command}`. Do not edit.\n{manifests.dump(objects)}"

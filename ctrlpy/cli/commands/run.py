@@ -1,0 +1,47 @@
+"""`ctrlpy run`."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NoReturn
+
+import click
+
+from ctrlpy.cli.commands.target import Target
+
+if TYPE_CHECKING:
+    from ctrlpy.manager.assembly import Part
+
+
+@click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
+@click.option(
+    "--reload",
+    is_flag=True,
+    help="Restart when a .py or .j2 file in TARGET's folder or package changes. "
+    "A sandbox is kept, with its objects.",
+)
+@click.argument("target", type=Target)
+@click.argument("flags", nargs=-1, type=click.UNPROCESSED, metavar="[FLAGS]...")
+def run(reload: bool, target: Target, flags: Sequence[str]) -> None:
+    """Run TARGET, a Python file or module that calls ctrlpy.main.
+
+    FLAGS go to the operator, and `ctrlpy run TARGET --help` lists them all. The usual ones:
+
+    \b
+      --sandbox          Run against a throwaway local control plane.
+      --kubeconfig FILE  Run against this cluster. There is also --context.
+      --namespace NAMES  Watch only these namespaces.
+      --install-crds     Install or update the operator's own CRDs.
+      --apply PATH       Apply a file or folder of manifests.
+      --once             Exit when all has settled, and print each object's state.
+    """
+    rest = [flag for flag in flags if flag != "--reload"]
+    if (reload or "--reload" in flags) and not {"-h", "--help"} & set(rest):
+        from ctrlpy.cli.commands.reloading import supervise
+
+        supervise(target, rest)
+    target.run(rest, operate)
+
+
+def operate(parts: Sequence["Part"], args: Sequence[str]) -> NoReturn:
+    from ctrlpy.cli.operator import main
+
+    main(*parts, args=args)
