@@ -1,3 +1,8 @@
+import functools
+
+import pytest
+
+from ctrlpy import TerminalError
 from ctrlpy.api.core_v1 import ConfigMap, Namespace
 from ctrlpy.testing import eventually
 from tests.controller.scripted import Scripted
@@ -24,7 +29,7 @@ async def test_namespaces_come_and_go_with_their_label_and_leaving_is_no_deletio
     first = await client.create(named(Gadget, "first", namespace))
     await client.create(named(Gadget, "second", other))
     reconciler = Scripted(act, lambda builder: builder.owns(ConfigMap), missing=missing)
-    scope = {"namespaces": [], "namespace_selector": {"tenant-of": namespace}}
+    scope = {"namespace_selector": {"tenant-of": namespace}}
     operator = await operate(reconciler, least_privilege=True, **scope)
     await operator.settle()
     assert reconciler.passes == {}
@@ -49,18 +54,37 @@ async def test_namespaces_come_and_go_with_their_label_and_leaving_is_no_deletio
     await eventually(lambda: reconciler.seen[-1].spec.size == 1)
 
 
+async def test_failures_leave_with_their_namespace(client, namespace, operate):
+    async def act(*_):
+        raise TerminalError("for good")
+
+    await install(client, Gadget)
+    await client.create(named(Gadget, "broken", namespace))
+    await label(client, namespace, namespace)
+    scope = {"namespace_selector": {"tenant-of": namespace}}
+    manager = (await operate(Scripted(act), **scope)).manager
+    await eventually(lambda: any(state.failing for state in manager.report()))
+    await label(client, namespace, None)
+    await eventually(lambda: manager.report() == [])
+
+
+@pytest.mark.parametrize("from_the_start", [False, True])
 async def test_a_namespace_that_cannot_be_listed_waits_alone(
-    sandbox, client, namespace, operate, proxy
+    proxy, sandbox, client, namespace, operate, from_the_start
 ):
     await install(client, Gadget)
     other = sandbox.create_namespace()
     await client.create(named(Gadget, "late", other))
     await label(client, namespace, namespace)
     reconciler = Scripted(setup=lambda builder: builder.owns(ConfigMap))
-    scope = {"namespaces": [], "namespace_selector": f"tenant-of={namespace}"}
-    await (await operate(reconciler, kubeconfig=proxy.kubeconfig, **scope)).settle()
+    scope = {"namespace_selector": f"tenant-of={namespace}"}
+    start = functools.partial(operate, reconciler, kubeconfig=proxy.kubeconfig, **scope)
+    if not from_the_start:
+        await (await start()).settle()
     refusal = proxy.respond(403, path=f"{other}/configmaps")
     await label(client, other, namespace)
+    if from_the_start:
+        await start()
     await eventually(lambda: refusal.hits > 1)
     await client.create(named(Gadget, "prompt", namespace))
     await eventually(lambda: reconciler.passes["prompt"])
