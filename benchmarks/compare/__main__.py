@@ -1,6 +1,7 @@
 """python -m benchmarks.compare"""
 
 import asyncio
+import signal
 import sys
 from pathlib import Path
 
@@ -67,6 +68,8 @@ def main(
                 many_widgets=round(2_000 * scale) * 10,
                 many_pods=round(10_000 * scale) * pod_factor,
             )
+            # So that being terminated also ends the operator that is running.
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
             with Sandbox(audit=True) as sandbox:
                 asyncio.run(Schedule(plan, sandbox, results, path).run())
         if not results.workloads:

@@ -2,8 +2,8 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
+from contextlib import aclosing, asynccontextmanager
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -57,16 +57,22 @@ class Server:
     async def watch(self, path: str, event: type[T]) -> AsyncIterator[AsyncIterator[T]]:
         """The changes from now on. Only the fields that `event` names are decoded."""
         listed = msgspec.json.decode(await self.send("GET", f"{path}?limit=1"))
-        params = {"watch": "true", "resourceVersion": listed["metadata"]["resourceVersion"]}
+        async with aclosing(self._events(path, listed, event)) as events:
+            yield events
+
+    async def _events(self, path: str, latest: Any, event: type[T]) -> AsyncGenerator[T]:
         decode = msgspec.json.Decoder(event).decode
-
-        async def events(response: aiohttp.ClientResponse) -> AsyncIterator[T]:
-            async for line in response.content:
-                yield decode(line)
-            raise BenchmarkError(f"the server ended the observer's watch on {path}")
-
-        async with self._session.get(path, params=params, raise_for_status=True) as response:
-            yield events(response)
+        # A busy server drops watches whose buffer it has filled.
+        while True:
+            params = {"watch": "true", "resourceVersion": latest["metadata"]["resourceVersion"]}
+            line = b""
+            async with self._session.get(path, params=params, raise_for_status=True) as response:
+                async for line in response.content:
+                    if line.startswith(b'{"type":"ERROR"'):
+                        raise BenchmarkError(f"the observer's watch on {path} failed: {line!r}")
+                    yield decode(line)
+            if line:
+                latest = msgspec.json.decode(line)["object"]
 
     def operator_requests(self, since: datetime) -> list[AuditRecord]:
         records = self.sandbox.requests()
