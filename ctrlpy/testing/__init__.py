@@ -1,8 +1,35 @@
-"""Tools for testing operators against a real API server."""
+"""Tools for testing operators against a real API server.
 
-from ctrlpy.testing.faults import Fault, ProxiedRequest
-from ctrlpy.testing.operator import Operator
-from ctrlpy.testing.proxy import FaultProxy
-from ctrlpy.testing.waiting import eventually
+pytest imports this package in every run, for the plugin, so each name loads on first use.
+"""
 
-__all__ = ["Fault", "FaultProxy", "Operator", "ProxiedRequest", "eventually"]
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ctrlpy.testing.faults import Fault, ProxiedRequest
+    from ctrlpy.testing.operator import Operator
+    from ctrlpy.testing.proxy import FaultProxy
+    from ctrlpy.testing.recorder import Recorder
+    from ctrlpy.testing.waiting import eventually
+
+__all__ = ["Fault", "FaultProxy", "Operator", "ProxiedRequest", "Recorder", "eventually"]
+
+_HOMES = {
+    "Fault": "faults",
+    "FaultProxy": "proxy",
+    "Operator": "operator",
+    "ProxiedRequest": "faults",
+    "Recorder": "recorder",
+    "eventually": "waiting",
+}
+
+if not TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any name.
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

@@ -1,18 +1,25 @@
 """A manager that runs in the background of a test."""
 
 import asyncio
+import secrets
 from collections import Counter
 from collections.abc import Awaitable
+from contextlib import AsyncExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 from ctrlpy.client import Client
 from ctrlpy.codegen.install import install_crds
-from ctrlpy.manager import Manager
+from ctrlpy.controller import Result
+from ctrlpy.manager import Manager, Plugin
 from ctrlpy.manager.assembly import Part
+from ctrlpy.model import Resource
 from ctrlpy.rest import Config
 from ctrlpy.sandbox import Sandbox
+from ctrlpy.sandbox.control_plane import _CONTROLLER_MANAGER
 from ctrlpy.testing.identity import ServiceAccountIdentity
+from ctrlpy.testing.manual import ManualPasses
 
 _with_webhooks: Counter[tuple[str, str | None]] = Counter()
 """How many operators run, by API server and name of their webhook configurations."""
@@ -28,6 +35,9 @@ class Operator:
         kubeconfig: What the manager connects with, such as a fault proxy's. Default: the admin's.
         install_crds: False leaves the sandbox's CRDs as they are.
         least_privilege: Run as a ServiceAccount that has only the RBAC generated for `parts`.
+        manual: Run no pass but those that `reconcile` asks for, and no source or runnable.
+        controller_manager: Also run the garbage collector and the workload controllers.
+        stand_ins: Also run, as the admin, the node stand-in and those of the plugins.
         options: Passed on to `Manager`.
     """
 
@@ -38,18 +48,29 @@ class Operator:
         kubeconfig: Path | None = None,
         install_crds: bool = True,
         least_privilege: bool = False,
+        manual: bool = False,
+        controller_manager: bool = False,
+        stand_ins: bool = False,
         **options: Any,
     ) -> None:
+        self._sandbox = sandbox
+        self._agent = f"operator-{secrets.token_hex(4)}"
         self._admin = Config.load(kubeconfig=sandbox.kubeconfig)
         kubeconfig = kubeconfig or sandbox.kubeconfig
         self._identity = None
         if least_privilege:
             self._identity = ServiceAccountIdentity(kubeconfig, sandbox.directory)
             kubeconfig = self._identity.kubeconfig
-        config = Config.load(kubeconfig=kubeconfig)
+        config = options.pop("config", None) or Config.load(kubeconfig=kubeconfig)
+        config = replace(config, _user=replace(config._user, agent=self._agent))
         options = {"config": config, "in_sandbox": True, "shutdown_timeout": 2.0, **options}
         self.manager = Manager(*parts, **options)
         self._install_crds = install_crds
+        self._manual = manual
+        self._passes: ManualPasses | None = None
+        self._controller_manager = controller_manager
+        self._stand_ins = stand_ins
+        self._companions = AsyncExitStack()
         self._task: asyncio.Task[None] | None = None
         self._registration: tuple[str, str | None] | None = None
 
@@ -68,6 +89,21 @@ class Operator:
 
     async def __aexit__(self, *_: object) -> None:
         await self.stop()
+
+    async def reconcile(self, obj: Resource, *, controller: str | None = None) -> Result | None:
+        """Run one pass for `obj` as the server has it now. Return its result, or raise its error.
+
+        It needs `manual=True`. `controller` chooses among several reconcilers of the kind, by name.
+        """
+        __tracebackhide__ = True
+        if not self._manual:
+            raise RuntimeError("this operator runs its passes by itself: start it with manual=True")
+        if self._passes is None or self._task is None or self._task.done():
+            await self.stop()
+            raise RuntimeError("this operator is not running")
+        if not isinstance(obj, Resource):
+            raise TypeError(f"reconcile() takes an object, not {type(obj).__name__}")
+        return await self._passes.run(obj, controller)
 
     async def settle(self, *, quiet: float = 0.3, timeout: float = 60.0) -> None:
         """Wait until nothing is queued or running, and nothing was written for `quiet` seconds.
@@ -90,18 +126,44 @@ class Operator:
                 self.manager.stop()
                 await task
         finally:
-            await self._unregister()
+            async with self._companions:
+                await self._unregister()
 
     async def _start(self, admin: Client) -> None:
         if self._install_crds:
             await install_crds(admin, self.manager, stand_ins=True)
         if self._identity:
             await self._identity.grant(admin, self.manager)
+        if self._manual:
+            self._passes = ManualPasses(self.manager)
         # Fixtures are set up and torn down in different tasks, which a task group cannot span.
         self._task = asyncio.create_task(self.manager.run(), name="manager")
         await self._while_running(self.manager._wait_for_webhooks())
         if webhooks := self.manager._added_webhooks:
             await webhooks._wait_in_force(admin)
+        if self._stand_ins:
+            await self._start_stand_ins(admin)
+        # This comes last, because the garbage collector is slow to notice later CRDs.
+        if self._controller_manager and not self._sandbox._processes.running(_CONTROLLER_MANAGER):
+            self._companions.callback(self._sandbox.stop_controller_manager, kill=True)
+            await asyncio.to_thread(self._sandbox.start_controller_manager)
+
+    async def _start_stand_ins(self, admin: Client) -> None:
+        from ctrlpy.api.core_v1 import Node
+        from ctrlpy.sandbox.node import NODE_NAME, NodeStandIn
+
+        async def remove_node() -> None:
+            async with Client.connect(self._admin) as client:
+                if node := await client.find(Node, NODE_NAME):
+                    await client.delete(node)
+
+        if not await admin.find(Node, NODE_NAME):
+            self._companions.push_async_callback(remove_node)
+        plugins = [part for part in self.manager._parts if isinstance(part, Plugin)]
+        parts = [NodeStandIn(), *(each for plugin in plugins for each in plugin.stand_ins())]
+        await self._companions.enter_async_context(
+            Operator(self._sandbox, *parts, namespaces=self.manager.namespaces)
+        )
 
     async def _unregister(self) -> None:
         registration, self._registration = self._registration, None

@@ -3,21 +3,46 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from typing import TYPE_CHECKING, Any
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import pytest
-
-try:
-    from pytest_asyncio import fixture as async_fixture
-except ImportError:  # Without the `test` extra, this module must still load.
-    from pytest import fixture as async_fixture  # type: ignore[no-redef]
 
 if TYPE_CHECKING:
     from ctrlpy.client import Client
     from ctrlpy.sandbox import Sandbox
     from ctrlpy.testing.operator import Operator
     from ctrlpy.testing.proxy import FaultProxy
+    from ctrlpy.testing.recorder import Recorder
+
+_LoopScope = Literal["function", "class", "module", "package", "session"]
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if _has_asyncio(config):
+        for scope in get_args(_LoopScope):
+            config.pluginmanager.register(_fixtures_on_loop(scope), f"ctrlpy-{scope}-loop")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
+    """Capture info lines in tests that use the sandbox, unless the project chose a level."""
+    root = logging.getLogger()
+    chosen = item.config.pluginmanager.has_plugin("logging") and (
+        item.config.getoption("log_level") or item.config.getini("log_level")
+    )
+    if (
+        chosen
+        or root.level != logging.WARNING
+        or "sandbox" not in getattr(item, "fixturenames", ())
+    ):
+        return (yield)
+    root.setLevel(logging.INFO)
+    try:
+        return (yield)
+    finally:
+        root.setLevel(logging.WARNING)
 
 
 @pytest.fixture(scope="session")
@@ -44,31 +69,71 @@ def proxy(sandbox: Sandbox) -> Iterator[FaultProxy]:
         yield running
 
 
-@async_fixture
-async def client(sandbox: Sandbox) -> AsyncIterator[Client]:
+@pytest.fixture
+def recorder(sandbox: Sandbox) -> Recorder:
+    """The server's record of the requests made during this test."""
+    from ctrlpy.testing.recorder import Recorder
+
+    return Recorder(sandbox)
+
+
+@pytest.fixture
+def client(request: pytest.FixtureRequest, sandbox: Sandbox) -> Client:
     """A client of the sandbox's admin. It has no cache, so it shows what the server holds."""
-    from ctrlpy.client import Client
-    from ctrlpy.rest import Config
-
-    config = Config.load(kubeconfig=sandbox.kubeconfig)
-    async with Client.connect(config, field_manager="test") as connected:
-        yield connected
+    connected: Client = _on_loop_of_test(request, "client")
+    return connected
 
 
-@async_fixture
-async def operate(
-    sandbox: Sandbox, namespace: str
-) -> AsyncIterator[Callable[..., Awaitable[Operator]]]:
+@pytest.fixture
+def operate(
+    request: pytest.FixtureRequest, sandbox: Sandbox, namespace: str
+) -> Callable[..., Awaitable[Operator]]:
     """`await operate(part, ...)` starts an `Operator` that runs until the test ends.
 
     It watches the test's namespace, unless `namespaces=` says otherwise.
     """
     from ctrlpy.testing.operator import Operator
 
-    async with contextlib.AsyncExitStack() as stack:
+    stack: contextlib.AsyncExitStack = _on_loop_of_test(request, "stack")
 
-        async def start(*parts: Any, **options: Any) -> Operator:
+    async def start(*parts: Any, **options: Any) -> Operator:
+        if "namespace_selector" not in options:
             options.setdefault("namespaces", [namespace])
-            return await stack.enter_async_context(Operator(sandbox, *parts, **options))
+        return await stack.enter_async_context(Operator(sandbox, *parts, **options))
 
-        yield start
+    return start
+
+
+def _has_asyncio(config: pytest.Config) -> bool:
+    return hasattr(config.option, "asyncio_mode")
+
+
+def _on_loop_of_test(request: pytest.FixtureRequest, name: str) -> Any:
+    """A connection works only on its own loop, and a project may give fixtures another one."""
+    if not _has_asyncio(request.config):
+        pytest.fail(f"{request.fixturename} needs pytest-asyncio: install ctrlpy[test]", False)
+    marker = request.node.get_closest_marker("asyncio")
+    scope = marker and marker.kwargs.get("loop_scope")
+    scope = scope or request.config.getini("asyncio_default_test_loop_scope")
+    return request.getfixturevalue(f"_ctrlpy_{name}_{scope}")
+
+
+def _fixtures_on_loop(scope: _LoopScope) -> object:
+    from pytest_asyncio import fixture
+
+    class Fixtures:
+        @fixture(name=f"_ctrlpy_client_{scope}", loop_scope=scope)
+        async def client(self, sandbox: Sandbox) -> AsyncIterator[Client]:
+            from ctrlpy.client import Client
+            from ctrlpy.rest import Config
+
+            config = Config.load(kubeconfig=sandbox.kubeconfig)
+            async with Client.connect(config, field_manager="test") as connected:
+                yield connected
+
+        @fixture(name=f"_ctrlpy_stack_{scope}", loop_scope=scope)
+        async def stack(self) -> AsyncIterator[contextlib.AsyncExitStack]:
+            async with contextlib.AsyncExitStack() as stack:
+                yield stack
+
+    return Fixtures()

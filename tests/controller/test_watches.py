@@ -74,7 +74,7 @@ async def test_user_code_that_raises_is_logged_and_the_informer_lives(
     await (await operate(reconciler)).settle()
     await client.create(named(Secret, "unlabelled", namespace))
     await client.create(named(Secret, "labelled", namespace, labels={"for": "g"}))
-    await eventually(lambda: reconciler.passes["g"] == 2 and caplog.text)
+    await eventually(lambda: reconciler.passes["g"] == 2 and "failed" in caplog.text)
     assert f"{role} failed" in caplog.text
     assert f"{namespace}/unlabelled" in caplog.text
 
