@@ -3,6 +3,7 @@
 import http.client
 import itertools
 import json
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from urllib.parse import urlencode
@@ -11,7 +12,9 @@ import click
 
 from ctrlpy.cli.table import format_table, printable
 from ctrlpy.manager.debug import DEFAULT_ADDRESS
-from ctrlpy.manager.debug.wording import Data, Section, explain_sections, status_sections
+from ctrlpy.manager.debug.wording import Data, Link, Section, explain_sections, status_sections
+
+_WIDEST_CELL = 60
 
 _address = click.option(
     "--address",
@@ -81,14 +84,23 @@ def _show(answer: Data, sections: Callable[[Data], Sequence[Section]], as_json: 
 
 
 def _lines(section: Section) -> Iterator[str]:
-    yield click.style(printable(section.title), bold=True)
+    yield click.style(printable(section.title), bold=True, fg="red" if section.alarming else None)
     yield from map(printable, section.notes)
     rows = [
         line
         for row in section.rows
-        for line in itertools.zip_longest(
-            *(cell if isinstance(cell, list) else [str(cell)] for cell in row), fillvalue=""
-        )
+        for line in itertools.zip_longest(*map(_wrapped, row), fillvalue="")
     ]
     if rows:
         yield format_table([name.upper() for name in section.header], rows)
+
+
+def _wrapped(cell: str | Link | list[str]) -> list[str]:
+    """A long error must not push the columns after it off the screen."""
+    if isinstance(cell, Link):
+        return [str(cell)]
+    wrapper = textwrap.TextWrapper(
+        _WIDEST_CELL, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
+    lines = cell if isinstance(cell, list) else [cell]
+    return [part for line in lines for part in wrapper.wrap(printable(line))]

@@ -61,6 +61,9 @@ def _lines(write: PlannedWrite) -> Iterator[str]:
     yield printable(f"  {_SIGNS[write.action]} {write.action} {subject}{doubt}")
     paths = [path for path, _, _ in write.fields]
     fields = [field for field in write.fields if not _is_implied(field[0], paths)]
+    if write.action == "create":
+        # Only the first few are shown, and labels and owners say the least.
+        fields.sort(key=lambda field: field[0].startswith("metadata."))
     shown = fields[:_MOST_NEW_FIELDS] if write.action == "create" else fields
     for path, old, new in shown:
         if old is None or new is None:

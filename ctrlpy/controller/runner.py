@@ -10,7 +10,7 @@ from ctrlpy.client.cluster import Cluster
 from ctrlpy.client.reader import Reader
 from ctrlpy.controller import passes
 from ctrlpy.controller.outcomes import describe
-from ctrlpy.controller.reconciler import Reconciler, Result
+from ctrlpy.controller.reconciler import Reconciler, Result, TerminalError
 from ctrlpy.model import Request
 from ctrlpy.telemetry import metrics, tracing
 from ctrlpy.telemetry.context import Pass, current_pass
@@ -78,6 +78,9 @@ class Runner:
         return failure
 
     def _failed(self, key: Request, running: Pass, error: Exception) -> str:
+        if isinstance(error, passes.Outdated) and self._controller.reconciler.client.dry_run:
+            # No second pass will make up for it, so the plan would be short without a word.
+            error = TerminalError(f"{error}; the plan is incomplete, so run it again")
         self._controller.outcomes.failed(key, error)
         running.outcome = "outdated" if isinstance(error, passes.Outdated) else "failed"
         return describe(error)

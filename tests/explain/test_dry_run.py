@@ -1,13 +1,13 @@
+import asyncio
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from ctrlpy import AlreadyExists, Client, Config, NotFound, PatchHelper, Unstructured, manifests
 from ctrlpy.api.core_v1 import ConfigMap, Pod, Secret, ServiceAccount
 from ctrlpy.cli.plans import format_plan
-from tests.controller.scripted import Scripted
+from tests.controller.scripted import Scripted, from_outside
 from tests.widgets import Gadget, GadgetSpec, absent, install, named
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -164,6 +164,20 @@ async def test_no_other_client_gets_a_write_through(rehearse, client, namespace,
     assert len(plan) == 1
 
 
+async def test_a_pass_that_meets_a_concurrent_edit_is_reported(client, namespace, operate):
+    async def act(self, gadget):
+        await from_outside(client.patch(gadget, {"spec": {"size": 2}}))
+        gadget.status.note = "seen"
+
+    await install(client, Gadget)
+    await client.create(named(Gadget, "g", namespace))
+    operator = await operate(Scripted(act, on_conflict="rerun"), dry_run=True)
+    await operator.settle(quiet=0.05)
+    (state,) = operator.manager.report()
+    assert state.failing
+    assert "the plan is incomplete" in state.summary
+
+
 async def test_a_plan_holds_no_value_of_a_secret(rehearse, client, namespace):
     def secret(name, where, value):
         made = named(Secret, name, where, data={"a": value.encode()}, string_data={"b": value})
@@ -209,7 +223,7 @@ ctrlpy.main(Lamps(), Painter())
 
 
 async def test_the_command_line_prints_a_diff_and_installs_and_applies_nothing(
-    sandbox, client, namespace, tmp_path: Path
+    sandbox, client, namespace, tmp_path
 ):
     config = await client.create(named(ConfigMap, "wall", namespace, data={"colour": "red"}))
     lamp = {"apiVersion": f"{namespace}.example.com/v1", "kind": "Lamp", "spec": {"watts": 9}}
@@ -219,7 +233,7 @@ async def test_the_command_line_prints_a_diff_and_installs_and_applies_nothing(
     flags += ["--once", "--dry-run", "--install-crds", f"--apply={tmp_path}"]
     mark = len(sandbox.requests())
     command = [sys.executable, "-c", PROGRAM.format(namespace=namespace), *flags]
-    result = subprocess.run(command, capture_output=True, text=True)  # noqa: ASYNC221
+    result = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
 
     assert result.returncode == 0, result.stderr
     crd = f"lamps.{namespace}.example.com"

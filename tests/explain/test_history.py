@@ -102,6 +102,14 @@ async def test_status_and_page_show_failures_as_text_and_no_secret(operator, nam
     assert "aHVudGVy" not in text
 
 
+async def test_passes_that_did_the_same_share_a_row(operator, namespace):
+    history = operator.manager._controllers[0].journal.history
+    await eventually(lambda: len(history.of(Request("broken", namespace))) > 2)
+    text = await ask(operator, inspecting.explain, "gadget/broken")
+    assert " alike since" in text
+    assert text.count("RuntimeError") <= 2
+
+
 async def test_the_endpoint_is_read_only_off_by_default_and_refuses_foreign_names(
     operator, operate
 ):

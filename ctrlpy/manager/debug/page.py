@@ -18,7 +18,8 @@ h2 { font-size: 1.05rem; margin: 1.6rem 0 .4rem } p { margin: .15rem 0 }
 table { border-collapse: collapse; width: 100%; margin-top: .4rem }
 th, td { text-align: left; vertical-align: top; padding: .3rem 1rem .3rem 0 }
 th { font-size: .85rem; opacity: .7 } td { border-top: 1px solid #8884; overflow-wrap: break-word }
-td.short { white-space: nowrap } input, button { font: inherit; padding: .2rem .5rem }
+td.short, td a { white-space: nowrap } h2.alarming { color: light-dark(#b3261e, #f2918a) }
+input, button { font: inherit; padding: .2rem .5rem }
 """
 
 
@@ -35,7 +36,7 @@ def render(sections: Sequence[Section], query: str) -> str:
 
 
 def _section(section: Section) -> str:
-    text = f"<h2>{escape(section.title)}</h2>"
+    text = f"<h2{' class=alarming' * section.alarming}>{escape(section.title)}</h2>"
     text += "".join(f"<p>{escape(note)}</p>" for note in section.notes)
     if not section.rows:
         return text

@@ -1,5 +1,6 @@
 """The debug endpoint's data in words and tables, the same for the page and the terminal."""
 
+import itertools
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ class Section(NamedTuple):
     header: Sequence[str] = ()
     rows: Sequence[Sequence[str | Link | list[str]]] = ()
     """A list in a cell is several lines."""
+    alarming: bool = False
 
 
 def status_sections(status: Data) -> list[Section]:
@@ -37,24 +39,26 @@ def status_sections(status: Data) -> list[Section]:
     recent = sorted(each("recent"), key=lambda row: -row[2]["at"])[:10]
     sections = [
         Section(
+            "Failing",
+            header=("Controller", "Object", "Retry", "Error"),
+            rows=[
+                (name, link, _next(o["retry_in"]), o["error"]) for name, link, o in each("failing")
+            ],
+            alarming=True,
+        ),
+        Section(
+            "Hot loops",
+            header=("Controller", "Object", "Cause"),
+            rows=[(name, link, o["cause"]) for name, link, o in each("hot_loops")],
+            alarming=True,
+        ),
+        Section(
             "Controllers",
             header=("Name", "Kind", "Objects", "Workers", "Running", "Queued", "Failing", "State"),
             rows=[
                 (c["name"], c["kind"], *(str(c[n]) for n in counts), c["state"])
                 for c in controllers
             ],
-        ),
-        Section(
-            "Failing",
-            header=("Controller", "Object", "Retry", "Error"),
-            rows=[
-                (name, link, _next(o["retry_in"]), o["error"]) for name, link, o in each("failing")
-            ],
-        ),
-        Section(
-            "Hot loops",
-            header=("Controller", "Object", "Cause"),
-            rows=[(name, link, o["cause"]) for name, link, o in each("hot_loops")],
         ),
         Section(
             "Watches",
@@ -81,7 +85,8 @@ def explain_sections(answer: Data) -> list[Section]:
             f"{each['kind']} {each['object']}, in the controller {each['controller']}",
             _notes(each),
             header,
-            [_pass(record) for record in each["passes"]],
+            [_passes(list(alike)) for _, alike in itertools.groupby(each["passes"], key=_gist)],
+            alarming=bool(each["hot_loop"] or (each["passes"] and each["passes"][0]["error"])),
         )
         for each in answer["objects"]
     ]
@@ -112,13 +117,20 @@ def _notes(each: Data) -> list[str]:
     return notes if each["passes"] else [*notes, "No pass is on record."]
 
 
-def _pass(record: Data) -> tuple[str | list[str], ...]:
+def _gist(record: Data) -> list[Any]:
+    return [record[field] for field in ("triggers", "outcome", "error", "writes")]
+
+
+def _passes(alike: Sequence[Data]) -> tuple[str | list[str], ...]:
+    """One row for passes in a row that did the same. It has the latest one's id and times."""
+    record = alike[0]
+    earlier = [f"and {len(alike) - 1} alike since", _ago(alike[-1]["at"])] if alike[1:] else []
     outcome = [record["outcome"], *filter(None, [record["error"]])]
     if record["next_in_seconds"] is not None:
         outcome.append(f"next {_next(record['next_in_seconds'])}")
     times = _duration(record["queued_seconds"]), _duration(record["running_seconds"])
     return (
-        _ago(record["at"]),
+        [_ago(record["at"]), *earlier],
         record["id"],
         list(record["triggers"]),
         *times,
@@ -134,12 +146,26 @@ def _writes(record: Data) -> list[str]:
         outcome = f": {write['outcome']}" if write["outcome"] else ""
         lines.append(f"{write['verb']} {part}{write['kind']} {write['object']}{outcome}")
         more = [f"and {write['more_paths']} more"] if write["more_paths"] else []
-        lines += [f"· {path}" for path in (*write["paths"], *more)]
+        lines += [f"· {path}" for path in (*_grouped(write["paths"]), *more)]
     return (
         [*lines, f"and {record['more_writes']} more"]
         if record["more_writes"]
         else lines or ["none"]
     )
+
+
+def _grouped(paths: Sequence[str]) -> list[str]:
+    """Three or more fields of one parent share a line."""
+
+    def parent(path: str) -> str:
+        return "" if path.endswith("]") else path.rpartition(".")[0]
+
+    lines: list[str] = []
+    for name, group in itertools.groupby(paths, key=parent):
+        siblings = list(group)
+        fields = ", ".join(path.rpartition(".")[2] for path in siblings)
+        lines += [f"{name}: {fields}"] if name and len(siblings) > 2 else siblings
+    return lines
 
 
 def _health(watch: Data) -> str:
