@@ -19,7 +19,7 @@ from ctrlpy.ownership import ByAnnotations, ByReference
 from ctrlpy.refmanager import ClaimError, RefManager
 from ctrlpy.rest import Config
 from ctrlpy.testing import eventually
-from tests.widgets import named, requests_since, writes_since
+from tests.widgets import named
 
 ANNOTATED = ByAnnotations(owner_key="example.com/owner", kind_key="example.com/owner-kind")
 PICKED = {"app": "a"}
@@ -64,7 +64,7 @@ async def owner(client, namespace):
 @both_ways
 @pytest.mark.parametrize("owner_deleting", [False, True])
 async def test_every_row_of_the_decision_table(
-    sandbox, client, namespace, owner, ownership, owner_deleting
+    recorder, client, namespace, owner, ownership, owner_deleting
 ):
     cases = {}
     for standing, *given, action, claimed in TABLE:
@@ -89,11 +89,11 @@ async def test_every_row_of_the_decision_table(
     if owner_deleting:
         owner = await doomed(client, owner)
 
-    mark = len(sandbox.requests())
+    recorder.mark()
     result = await RefManager(client, owner, selector=PICKED).claim(ConfigMap, ownership=ownership)
 
     actions = [action for _, action, _ in cases.values() if action]
-    assert writes_since(sandbox, mark, namespace) == [("patch", "configmaps")] * len(actions)
+    assert recorder.writes(namespace=namespace) == [("patch", "configmaps")] * len(actions)
     stored = {obj.name: obj for obj in await client.list(ConfigMap, namespace=namespace)}
     assert result == [stored[name] for name in sorted(cases) if cases[name][2]]
     for name, (before, action, _) in cases.items():
@@ -157,12 +157,12 @@ async def test_the_filter_sees_only_selected_objects_and_releases_those_it_fails
     assert await client.list(ConfigMap, namespace=namespace, owner=owner) == claimed
 
 
-async def test_the_owner_is_read_once_and_only_to_adopt(sandbox, client, namespace, owner):
+async def test_the_owner_is_read_once_and_only_to_adopt(recorder, client, namespace, owner):
     async def owner_reads():
-        mark = len(sandbox.requests())
+        recorder.mark()
         refs = RefManager(client, owner, selector=PICKED)
         await asyncio.gather(refs.claim(ConfigMap), refs.claim(ServiceAccount))
-        return [r.name for r in requests_since(sandbox, mark, namespace) if r.verb == "get"]
+        return [r.name for r in recorder.requests(namespace=namespace) if r.verb == "get"]
 
     for name in "ab":
         await client.create(child(name, namespace))
@@ -173,7 +173,7 @@ async def test_the_owner_is_read_once_and_only_to_adopt(sandbox, client, namespa
 
 @both_ways
 @pytest.mark.parametrize("fate", ["is being deleted", "has been deleted", "created again"])
-async def test_a_stale_owner_adopts_nothing(sandbox, client, namespace, owner, ownership, fate):
+async def test_a_stale_owner_adopts_nothing(recorder, client, namespace, owner, ownership, fate):
     for name in "ab":
         await client.create(child(name, namespace))
     await client.delete(owner)
@@ -181,12 +181,12 @@ async def test_a_stale_owner_adopts_nothing(sandbox, client, namespace, owner, o
         await client.patch(owner, {"metadata": {"finalizers": None}})
     if fate == "created again":
         await client.create(named(ServiceAccount, "owner", namespace))
-    mark = len(sandbox.requests())
+    recorder.mark()
     with pytest.raises(ClaimError) as caught:
         await RefManager(client, owner, selector=PICKED).claim(ConfigMap, ownership=ownership)
     assert fate in str(caught.value)
     assert [type(error) for error in caught.value.exceptions] == [OwnershipError] * 2
-    assert [r.verb for r in requests_since(sandbox, mark, namespace) if r.verb != "list"] == ["get"]
+    assert [r.verb for r in recorder.requests(namespace=namespace) if r.verb != "list"] == ["get"]
 
 
 @both_ways

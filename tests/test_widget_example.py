@@ -4,7 +4,7 @@ from ctrlpy import conditions
 from ctrlpy.api.core_v1 import ConfigMap
 from ctrlpy.testing import eventually
 from examples.widget import Widget, WidgetReconciler, WidgetSpec
-from tests.widgets import named, requests_since, writes_since
+from tests.widgets import named
 
 
 class Counting(WidgetReconciler):
@@ -17,7 +17,7 @@ class Counting(WidgetReconciler):
 
 
 async def test_a_new_widget_costs_one_pass_and_two_writes_and_a_settled_one_nothing(
-    sandbox, client, namespace, operate
+    recorder, client, namespace, operate
 ):
     reconciler = Counting()
     operator = await operate(reconciler)
@@ -27,7 +27,7 @@ async def test_a_new_widget_costs_one_pass_and_two_writes_and_a_settled_one_noth
     widget = await client.get(Widget, "a", namespace)
     assert conditions.is_true(widget, "Ready")
     assert widget.status.observed_generation == 1
-    assert sorted(writes_since(sandbox, 0, namespace)) == [
+    assert sorted(recorder.writes(namespace=namespace)) == [
         ("create", "widgets"),
         ("patch", "configmaps"),
         ("patch", "widgets/status"),
@@ -35,11 +35,11 @@ async def test_a_new_widget_costs_one_pass_and_two_writes_and_a_settled_one_noth
     assert reconciler.passes == 1
 
     await operator.stop()
-    mark = len(sandbox.requests())
+    recorder.mark()
     restarted = Counting()
     await (await operate(restarted)).settle()
     assert restarted.passes == 1
-    assert {r.verb for r in requests_since(sandbox, mark, namespace)} <= {"list", "watch"}
+    assert {r.verb for r in recorder.requests(namespace=namespace)} <= {"list", "watch"}
 
 
 async def test_an_edited_or_deleted_config_map_is_repaired(client, namespace, operate):

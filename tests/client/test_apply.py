@@ -6,7 +6,7 @@ from ctrlpy import OwnershipError, Resource, Unstructured, owners
 from ctrlpy.api.apps_v1 import Deployment
 from ctrlpy.api.core_v1 import ConfigMap, Namespace, Secret
 from tests.caching import cached_client
-from tests.widgets import Gadget, GadgetStatus, install, named, requests_since, writes_since
+from tests.widgets import Gadget, GadgetStatus, install, named
 
 
 def deployment(namespace, **container):
@@ -44,16 +44,16 @@ def deployment(namespace, **container):
 
 
 async def test_a_defaulted_and_normalised_object_costs_one_get_once_applied(
-    sandbox, client, namespace
+    recorder, client, namespace
 ):
     stored = await client.apply(deployment(namespace))
     assert stored.spec.template.spec.containers[0].resources.limits["cpu"] == "1"
     others = client.with_field_manager("someone-else")
     await others.patch(stored, {"spec": {"replicas": 5}, "metadata": {"labels": {"theirs": "1"}}})
     await others.patch(stored, {"status": {"replicas": 1}}, subresource="status")
-    mark = len(sandbox.requests())
+    recorder.mark()
     assert (await client.apply(deployment(namespace))).spec.replicas == 5
-    assert [r.verb for r in requests_since(sandbox, mark, namespace)] == ["get"]
+    assert [r.verb for r in recorder.requests(namespace=namespace)] == ["get"]
 
 
 APP = "/spec/template/spec/containers/0"
@@ -77,14 +77,14 @@ APP = "/spec/template/spec/containers/0"
     ],
     ids=lambda drift: f"{drift['op']} {drift['path'].removeprefix(APP)}",
 )
-async def test_drift_is_repaired_with_one_write(drift, sandbox, client, namespace):
+async def test_drift_is_repaired_with_one_write(drift, recorder, client, namespace):
     stored = await client.apply(deployment(namespace))
     await client.with_field_manager("someone-else").patch(stored, [drift], strategy="json")
-    mark = len(sandbox.requests())
+    recorder.mark()
     await client.apply(deployment(namespace))
     repaired = await client.apply(deployment(namespace))
     assert (repaired.spec, repaired.metadata.finalizers) == (stored.spec, ["a.io/b"])
-    assert writes_since(sandbox, mark, namespace) == [("patch", "deployments")]
+    assert recorder.writes(namespace=namespace) == [("patch", "deployments")]
 
 
 async def test_a_field_that_is_no_longer_wanted_is_removed(client, namespace):
@@ -98,49 +98,49 @@ class Loose(Resource, group="apply.example.com", version="v1"):
 
 
 @pytest.mark.parametrize("drift", [{"a": {"b": 2}}, {"a": {"b": None}}, {"a": 1}, {"l": []}, None])
-async def test_drift_is_seen_in_fields_without_a_schema(drift, sandbox, client, namespace):
+async def test_drift_is_seen_in_fields_without_a_schema(drift, recorder, client, namespace):
     await install(client, Loose)
     wanted = named(Loose, "l", namespace, spec={"a": {"b": 0}, "l": [{"x": 1}], "e": {}})
     stored = await client.apply(wanted)
     await client.with_field_manager("someone-else").patch(stored, {"spec": drift})
-    mark = len(sandbox.requests())
+    recorder.mark()
     await client.apply(wanted)
     assert (await client.apply(wanted)).spec == wanted.spec
-    assert len(writes_since(sandbox, mark, namespace)) == 1
+    assert len(recorder.writes(namespace=namespace)) == 1
 
 
-async def test_a_secret_is_compared_directly_and_carries_no_digest(sandbox, client, namespace):
+async def test_a_secret_is_compared_directly_and_carries_no_digest(recorder, client, namespace):
     def secret(**text):
         return named(Secret, "s", namespace, string_data=text, data={"raw": b"\xff"})
 
     stored = await client.apply(secret(a="1", b="2", empty=""))
     assert stored.metadata.annotations == {}
-    mark = len(sandbox.requests())
+    recorder.mark()
     await client.apply(secret(a="1", b="2", empty=""))
-    assert writes_since(sandbox, mark, namespace) == []
+    assert recorder.writes(namespace=namespace) == []
     await client.with_field_manager("someone-else").patch(stored, {"stringData": {"a": "drift"}})
     assert (await client.apply(secret(a="1", b="2"))).data == {"a": b"1", "b": b"2", "raw": b"\xff"}
     assert (await client.apply(secret(a="1"))).data == {"a": b"1", "raw": b"\xff"}
     assert (await client.apply(secret(a="3"))).data == {"a": b"3", "raw": b"\xff"}
 
 
-async def test_status_can_be_applied(sandbox, client, namespace):
+async def test_status_can_be_applied(recorder, client, namespace):
     await install(client, Gadget)
     await client.create(named(Gadget, "g", namespace))
-    mark = len(sandbox.requests())
+    recorder.mark()
     for status in ({"note": "a", "observedGeneration": 1}, {"note": "a"}, {"note": "a"}):
         gadget = named(Gadget, "g", namespace, status=GadgetStatus.from_dict(status))
         assert (await client.apply(gadget, subresource="status")).status.to_dict() == status
-    assert writes_since(sandbox, mark, namespace) == [("patch", "gadgets/status")] * 2
+    assert recorder.writes(namespace=namespace) == [("patch", "gadgets/status")] * 2
 
 
-async def test_two_field_managers_share_an_object_in_peace(sandbox, client, namespace):
+async def test_two_field_managers_share_an_object_in_peace(recorder, client, namespace):
     appliers = {name: client.with_field_manager(name) for name in ("one", "two/with:odd name")}
     for _ in range(2):
         for name, applier in appliers.items():
             stored = await applier.apply(named(ConfigMap, "c", namespace, data={name[:3]: "v"}))
     assert stored.data == {"one": "v", "two": "v"}
-    assert len(writes_since(sandbox, 0, namespace)) == 2
+    assert len(recorder.writes(namespace=namespace)) == 2
 
 
 async def test_only_what_the_owner_controls_is_touched(client, namespace):

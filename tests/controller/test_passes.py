@@ -20,7 +20,7 @@ from ctrlpy import (
 from ctrlpy.api.core_v1 import ConfigMap, Event
 from ctrlpy.testing import eventually
 from tests.controller.scripted import Scripted, from_outside
-from tests.widgets import Gadget, GadgetSpec, absent, named, writes_since
+from tests.widgets import Gadget, GadgetSpec, absent, named
 
 pytestmark = pytest.mark.usefixtures("gadgets")
 
@@ -64,16 +64,16 @@ async def test_finalize_is_not_called_for_an_object_that_only_others_hold(
     assert [state.failing for state in operator.manager.report()] == [False]
 
 
-async def test_an_object_that_is_not_accepted_gets_no_write(sandbox, client, namespace, operate):
+async def test_an_object_that_is_not_accepted_gets_no_write(recorder, client, namespace, operate):
     async def accepts(gadget):
         gadget.status.note = "edited"
         return False
 
     await client.create(named(Gadget, "g", namespace))
-    mark = len(sandbox.requests())
+    recorder.mark()
     reconciler = Scripted(finalizer="a.io/f", accepts=accepts)
     await (await operate(reconciler)).settle()
-    assert (reconciler.passes, writes_since(sandbox, mark, namespace)) == ({}, [])
+    assert (reconciler.passes, recorder.writes(namespace=namespace)) == ({}, [])
 
 
 async def test_a_failing_pass_that_writes_the_time_backs_off_yet_an_edit_runs_at_once(
@@ -133,7 +133,7 @@ async def test_a_pass_that_hangs_or_awaits_a_cancelled_task_is_retried(client, n
 
 
 async def test_a_save_in_mid_pass_is_neither_repeated_nor_in_conflict_with_the_last(
-    sandbox, client, namespace, operate
+    recorder, client, namespace, operate
 ):
     async def act(self, gadget):
         conditions.mark_unknown(gadget, "Ready", reason="Working")
@@ -141,10 +141,10 @@ async def test_a_save_in_mid_pass_is_neither_repeated_nor_in_conflict_with_the_l
         conditions.mark_true(gadget, "Ready", reason="Done")
 
     await client.create(named(Gadget, "g", namespace))
-    mark = len(sandbox.requests())
+    recorder.mark()
     await (await operate(Scripted(act))).settle()
     assert conditions.is_true(await client.get(Gadget, "g", namespace), "Ready")
-    assert writes_since(sandbox, mark, namespace) == [("patch", "gadgets/status")] * 2
+    assert recorder.writes(namespace=namespace) == [("patch", "gadgets/status")] * 2
 
 
 @pytest.mark.parametrize(("on_conflict", "note"), [("merge", "pass 1"), ("rerun", "pass 2")])

@@ -2,7 +2,7 @@ import pytest
 
 from ctrlpy import Conflict, Invalid, NotFound, PatchHelper, conditions, finalizers, owners
 from ctrlpy.api.core_v1 import ConfigMap
-from tests.widgets import Gadget, install, named, writes_since
+from tests.widgets import Gadget, install, named
 
 
 @pytest.fixture
@@ -11,8 +11,8 @@ async def gadget(client, namespace):
     return await client.create(named(Gadget, "g", namespace, finalizers=["a.io/old"]))
 
 
-async def test_status_goes_in_one_request_and_only_edits_are_sent(sandbox, client, gadget):
-    mark = len(sandbox.requests())
+async def test_status_goes_in_one_request_and_only_edits_are_sent(recorder, client, gadget):
+    recorder.mark()
     helper = PatchHelper(client, gadget)
     gadget.metadata.annotations = {}
     assert not await helper.patch()
@@ -21,7 +21,7 @@ async def test_status_goes_in_one_request_and_only_edits_are_sent(sandbox, clien
     gadget.spec.size = 2
     assert await helper.patch()
     assert not await helper.patch()
-    writes = writes_since(sandbox, mark, gadget.namespace)
+    writes = recorder.writes(namespace=gadget.namespace)
     assert writes == [("patch", "gadgets/status"), ("patch", "gadgets")]
     stored = await client.get(Gadget, *gadget.key)
     assert (stored.spec, stored.status) == (gadget.spec, gadget.status)
