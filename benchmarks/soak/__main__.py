@@ -1,6 +1,7 @@
 """Runs the soak, prints its figures, and exits with 1 unless all held."""
 
 import contextlib
+import json
 import shutil
 import signal
 import sys
@@ -17,6 +18,7 @@ from benchmarks.soak.chaos import Chaos
 from benchmarks.soak.deployment import Deployment, Layout, layouts
 from benchmarks.soak.operator import Hive
 from benchmarks.soak.replica import Replica
+from benchmarks.soak.tenures import POLICY, judge_tenures, replicas_writes
 from benchmarks.soak.verdict import judge
 from benchmarks.soak.workload import Workload
 from ctrlpy import ApiError, Client, Config
@@ -32,22 +34,44 @@ _CONVERGENCE_SECONDS = 60.0
 @click.command()
 @click.option("--minutes", type=click.FloatRange(1, 120), default=10.0, show_default=True)
 @click.option("--seed", type=int, default=1, show_default=True)
-@click.option("--replicas", type=click.IntRange(1, 8), default=2, show_default=True)
-def main(minutes: float, seed: int, replicas: int) -> None:
+@click.option("--replicas", type=click.IntRange(1, 8), help="Default: 2, or 3 with --shards.")
+@click.option(
+    "--shards",
+    type=click.IntRange(2, 256),
+    help="Run sharded replicas, which also leave, join and freeze, and audit their writes.",
+)
+def main(minutes: float, seed: int, replicas: int | None, shards: int | None) -> None:
     """Run operators under random edits and faults, against a sandbox."""
     if sys.platform != "linux":
         raise click.ClickException("the soak reads /proc, so it needs Linux")
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     click.echo(f"Soaking for {minutes:g} min with seed {seed}")
     logs = Path(tempfile.mkdtemp(prefix="ctrlpy-soak-"))
-    with Sandbox() as sandbox:
-        failures = anyio.run(_soak, sandbox, layouts(replicas), logs, minutes * 60, seed)
+    with Sandbox(api_server_args=_audit_flags(logs) if shards else ()) as sandbox:
+        failures = anyio.run(_soak, sandbox, layouts(replicas, shards), logs, minutes * 60, seed)
+    if shards:
+        figures, found = judge_tenures(list(replicas_writes(logs / "audit.log")), shards)
+        click.echo("\n".join(figures))
+        failures += found
     for failure, count in Counter(failures).most_common(30):
         click.echo(f"FAILED: {failure}" + (f" ({count} times)" if count > 1 else ""))
     if failures:
         raise click.ClickException(f"the soak failed; the operators' logs are in {logs}")
     shutil.rmtree(logs)
     click.echo("Passed: all converged, no child duplicated or leaked, and no growth")
+    if shards:
+        click.echo("Passed: each write fell within its writer's tenure of the shard")
+
+
+def _audit_flags(logs: Path) -> list[str]:
+    policy = logs / "audit-policy.json"
+    policy.write_text(json.dumps(POLICY))
+    return [
+        f"--audit-policy-file={policy}",
+        f"--audit-log-path={logs / 'audit.log'}",
+        "--audit-log-mode=blocking",
+        "--audit-log-maxsize=1000000",
+    ]
 
 
 async def _soak(

@@ -14,6 +14,10 @@ _DECK = [
     *("lose answers", "expire watches", "lag events"),
 ]
 """Dealt whole and then shuffled again, so that a run of a minute or two meets every fault."""
+_SHARDED_DECK = [*_DECK, "freeze", "freeze", "leave and join", "leave and join"]
+_FROZEN_SECONDS = 20.0
+"""Past the 15 s of a Lease."""
+_ABSENT_SECONDS = 8.0
 
 
 class Chaos:
@@ -23,11 +27,13 @@ class Chaos:
         self._dice = random.Random(seed)
         self._proxies = [replica.proxy for each in deployments for replica in each.replicas]
         self._killable = [each.replicas for each in deployments if each.layout.killable]
+        self._sharded = [r for each in deployments if each.layout.shards for r in each.replicas]
 
     async def run(self) -> None:
         """Until cancelled, which leaves the API server running."""
+        deck = _SHARDED_DECK if self._sharded else _DECK
         while True:
-            for fault in self._dice.sample(_DECK, len(_DECK)):
+            for fault in self._dice.sample(deck, len(deck)):
                 await anyio.sleep(self._dice.uniform(4, 12))
                 self.faults[fault] += 1
                 await self._strike(fault, self._dice.random())
@@ -43,6 +49,13 @@ class Chaos:
                 leaders = [each for each in replicas if each.leading and fault == "kill leader"]
                 victims = leaders or replicas
                 victims[int(roll * len(victims))].kill()
+        elif fault in ("freeze", "leave and join"):
+            present = [each for each in self._sharded if each.present] or self._sharded
+            victim = present[int(roll * len(present))]
+            if fault == "freeze":
+                victim.freeze(_FROZEN_SECONDS)
+            else:
+                victim.leave(_ABSENT_SECONDS)
         else:
             self._disturb_networks(fault)
 

@@ -14,6 +14,7 @@ class Layout:
     flags: Sequence[str]
     killable: bool
     """If not, its processes must last for the whole run, and so show any slow leak."""
+    shards: int | None = None
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,18 @@ class Deployment:
     replicas: Sequence[Replica]
 
 
-def layouts(replicas: int) -> list[Layout]:
+def layouts(replicas: int | None, shards: int | None) -> list[Layout]:
+    if shards:
+        flags = [f"--shards={shards}", "--leader-election-id=soak"]
+        return [
+            Layout(
+                name="sharded", replicas=replicas or 3, flags=flags, killable=True, shards=shards
+            )
+        ]
     return [
         Layout(
             name="elected",
-            replicas=replicas,
+            replicas=replicas or 2,
             flags=["--leader-elect", "--leader-election-id=soak"],
             killable=True,
         ),

@@ -1,6 +1,7 @@
 """The operator under test, with default timers: `python -m benchmarks.soak.operator FLAGS`."""
 
 import asyncio
+import sys
 
 from prometheus_client import Gauge
 
@@ -36,11 +37,16 @@ class HiveReconciler(Reconciler[Hive]):
 
     finalizer = "soak.example.com/children"
 
+    def __init__(self, *, pause: float) -> None:
+        self._pause = pause
+
     def setup(self, builder: Builder) -> None:
         builder.owns(ConfigMap)
         builder.owns(Secret)
 
     async def reconcile(self, hive: Hive) -> None:
+        if self._pause and hive.status.observed_generation != hive.metadata.generation:
+            await asyncio.sleep(self._pause)
         config = ConfigMap(metadata=ObjectMeta(name=hive.name), data={"note": hive.spec.note})
         await self.client.apply(config, owner=hive)
         wanted, seen = {str(slot) for slot in range(hive.spec.cells)}, set()
@@ -65,4 +71,6 @@ class HiveReconciler(Reconciler[Hive]):
 
 if __name__ == "__main__":
     Gauge("soak_tasks", "Tasks on the event loop.").set_function(lambda: len(asyncio.all_tasks()))
-    ctrlpy.main(HiveReconciler())
+    # So that a handover or a freeze usually meets passes that have yet to write.
+    sharded = any(flag.startswith("--shards") for flag in sys.argv)
+    ctrlpy.main(HiveReconciler(pause=1.5 if sharded else 0))

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -14,6 +15,8 @@ from typing import Any, NamedTuple
 import aiohttp
 import anyio
 
+from benchmarks.soak.tenures import USER_PREFIX
+from ctrlpy import manifests
 from ctrlpy.testing import FaultProxy
 
 _SAMPLE_INTERVAL = 2.0
@@ -25,6 +28,7 @@ class Sample(NamedTuple):
     tasks: float
     sockets: float
     leading: bool
+    shards: float
 
 
 @dataclass
@@ -54,17 +58,27 @@ class Replica:
         self.lives: list[Life] = []
         self._flags = flags
         self._logs = logs
+        self._back_at = 0.0
 
     @property
     def leading(self) -> bool:
         return bool(self.lives and self.lives[-1].samples and self.lives[-1].samples[-1].leading)
 
+    @property
+    def present(self) -> bool:
+        """Neither frozen nor told to leave."""
+        return time.monotonic() >= self._back_at
+
     async def run(self) -> None:
         """Keep a process running until cancelled, and leave the last one to `stop`."""
         while True:
+            await anyio.sleep(max(self._back_at - time.monotonic(), 0))
             life, address = self._start(), None
             while life.process.poll() is None:
                 await anyio.sleep(_SAMPLE_INTERVAL)
+                if not self.present:
+                    continue
+                life.process.send_signal(signal.SIGCONT)
                 if address := address or _metrics_address(life):
                     with contextlib.suppress(OSError, aiohttp.ClientError):
                         life.samples.append(await _sample(life, address))
@@ -75,8 +89,18 @@ class Replica:
             life.process.kill()
             life.process.wait()
 
+    def freeze(self, seconds: float) -> None:
+        self._back_at = time.monotonic() + seconds
+        self.lives[-1].process.send_signal(signal.SIGSTOP)
+
+    def leave(self, seconds: float) -> None:
+        """Shut down gracefully, and join again as a new process."""
+        self._back_at = time.monotonic() + seconds
+        self.lives[-1].process.terminate()
+
     async def stop(self) -> None:
         process = self.lives[-1].process
+        process.send_signal(signal.SIGCONT)
         process.terminate()
         try:
             await anyio.to_thread.run_sync(process.wait, 30)
@@ -88,7 +112,7 @@ class Replica:
         path = self._logs / f"{self.name}-{len(self.lives)}.log"
         command = [
             *(sys.executable, "-m", "benchmarks.soak.operator", *self._flags),
-            f"--kubeconfig={self.proxy.kubeconfig}",
+            f"--kubeconfig={self._kubeconfig_as(path.stem)}",
             "--metrics-bind-address=127.0.0.1:0",
             "--log-format=json",
         ]
@@ -96,6 +120,15 @@ class Replica:
             root = Path(__file__).parents[2]
             self.lives.append(Life(subprocess.Popen(command, cwd=root, stderr=log), path))
         return self.lives[-1]
+
+    def _kubeconfig_as(self, user: str) -> Path:
+        like = self.proxy.kubeconfig
+        document = manifests.parse_yaml(like.read_text(), source=str(like))
+        for entry in document["users"]:
+            entry["user"] |= {"as": USER_PREFIX + user, "as-groups": ["system:masters"]}
+        path = like.with_name(f"{user}.kubeconfig")
+        path.write_text(json.dumps(document))
+        return path
 
 
 def _metrics_address(life: Life) -> str | None:
@@ -116,6 +149,7 @@ async def _sample(life: Life, address: str) -> Sample:
         tasks=values["soak_tasks"],
         sockets=_count_sockets(life.process.pid),
         leading=bool(values.get("leader_election_master_status")),
+        shards=values.get("ctrlpy_shards_held", 0),
     )
 
 

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from benchmarks.soak.deployment import Deployment
 from benchmarks.soak.operator import DUPLICATE
@@ -47,13 +48,22 @@ def _misconduct(life: Life) -> Iterator[str]:
     for line in life.lines():
         if line["event"] == DUPLICATE:
             yield f"found a duplicate child of {line['object']}"
-        elif "exception" in line:
+        elif "exception" in line and not _refused_write(line):
             yield f"logged a traceback: {line['exception'].splitlines()[-1]}"
+
+
+def _refused_write(line: dict[str, Any]) -> bool:
+    """What a pass must meet if it wakes from a freeze before it can be cancelled."""
+    return line["event"] == "pass failed" and line["error"].startswith("LeadershipLost: ")
+
+
+def _role(sample: Sample) -> tuple[bool, float]:
+    return sample.leading, sample.shards
 
 
 def _trends(samples: Sequence[Sample]) -> dict[str, tuple[float, float]]:
     """Early and late medians, of the last role alone: a standby has neither workers nor a pool."""
-    steady = [each for each in samples if each.leading == samples[-1].leading]
+    steady = [each for each in samples if _role(each) == _role(samples[-1])]
     steady = [each for each in steady if each.age > steady[0].age + _WARM_UP]
     if len(steady) < _FEWEST_SAMPLES:
         return {}
