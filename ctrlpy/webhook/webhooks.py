@@ -187,9 +187,10 @@ class Webhooks:
 
     async def _bind(self) -> None:
         """May come before the manager runs, so that a CRD can be installed with our address."""
-        # A dry run registers nothing, so only the CRDs of its own sandbox could call it.
-        wanted = not self._cluster.dry_run or (self._in_sandbox and self._conversions)
-        if wanted and self._served and not self._socket:
+        if self._cluster.dry_run and self._settings.port:
+            # The real operator may need it. A free port is still taken, to have an address.
+            return
+        if self._served and not self._socket:
             host, port = self._settings.host, self._settings.port
             self._socket = await self._listen(
                 f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -7,6 +7,7 @@ import pytest
 from ctrlpy import AlreadyExists, Client, Config, NotFound, PatchHelper, Unstructured, manifests
 from ctrlpy.api.core_v1 import ConfigMap, Pod, Secret, ServiceAccount
 from ctrlpy.cli.plans import format_plan
+from ctrlpy.webhook import ValidatingWebhook
 from tests.controller.scripted import Scripted, from_outside
 from tests.widgets import Gadget, GadgetSpec, absent, install, named
 
@@ -176,6 +177,20 @@ async def test_a_pass_that_meets_a_concurrent_edit_is_reported(client, namespace
     (state,) = operator.manager.report()
     assert state.failing
     assert "the plan is incomplete" in state.summary
+
+
+async def test_a_webhook_with_a_free_port_has_a_configuration_and_is_not_registered(
+    sandbox, operate
+):
+    class Checker(ValidatingWebhook[ConfigMap]):
+        async def validate(self, config, request): ...
+
+    hook, mark = Checker(), len(sandbox.requests())
+    operator = await operate(hook, dry_run=True)
+    configuration = await operator.manager.webhooks.configuration(hook, name="elsewhere")
+    await operator.stop()
+    assert configuration.webhooks[0].client_config.ca_bundle
+    assert [r.uri for r in sandbox.requests()[mark:] if r.is_write] == []
 
 
 async def test_a_plan_holds_no_value_of_a_secret(rehearse, client, namespace):
