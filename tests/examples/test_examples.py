@@ -125,7 +125,8 @@ async def test_a_pool_adopts_releases_and_takes_its_pods_with_it(client, namespa
         assert [pod.name for pod in await client.list(Pod, namespace=namespace)] == ["stray"]
 
     await client.delete(pool)
-    await eventually(only_the_released_pod_is_left)
+    # The collector may first wait for a kind that another test left unreadable.
+    await eventually(only_the_released_pod_is_left, timeout=120)
 
 
 async def test_the_embedded_manager_serves_notes_expires_them_and_stops(client, namespace, operate):
