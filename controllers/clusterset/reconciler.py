@@ -1,6 +1,7 @@
 """The reconcilers of ClusterSet and Set. A Set is a ClusterSet confined to its namespace."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from typing import ClassVar
 
@@ -10,6 +11,7 @@ from controllers.clusterset.selection import select
 from controllers.clusterset.sets import AnySet, ClusterSet, ClusterSetV1alpha1, Set, SetV1alpha1
 from ctrlpy import (
     Builder,
+    DecodeError,
     LabelSelector,
     Reconciler,
     Request,
@@ -70,14 +72,24 @@ class _SetsReconciler(Reconciler[AnySet]):
             return []
         # The filter leaves ClusterSets alone, since they have no namespace.
         namespace, labels = cluster.namespace, cluster.metadata.labels
-        naming = (_interests, ClusterId(cluster.kind, cluster.key))
-        keys = await self.client.keys(kind, namespace=namespace, index=naming)
-        for interest in (_ANY_LABELS, *labels.items()):
-            sets = await self.client.list(
-                kind, namespace=namespace, index=(_interests, interest), skip_undecodable=True
-            )
-            keys += [each.key for each in sets if _valid_selector(each).matches(labels)]
-        return keys
+
+        async def interested(interest: Hashable) -> set[Request]:
+            index = (_interests, interest)
+            return set(await self.client.keys(kind, namespace=namespace, index=index))
+
+        # Sets may all share one label, so those that want another value of any go undecoded.
+        candidates, ruled_out = await interested(_ANY_LABELS), set[Request]()
+        for label, value in labels.items():
+            agreeing = await interested((label, value))
+            candidates |= agreeing
+            ruled_out |= await interested((label, None)) - agreeing
+        keys = await interested(ClusterId(cluster.kind, cluster.key))
+        for key in candidates - ruled_out - keys:
+            with suppress(DecodeError):
+                set_ = await self.client.find(kind, *key)
+                if set_ and _valid_selector(set_).matches(labels):
+                    keys.add(key)
+        return sorted(keys)
 
 
 class ClusterSetReconciler(_SetsReconciler):
@@ -103,7 +115,7 @@ def _valid_selector(set_: AnySet) -> Selector:
 
 
 def _interests(set_: AnySet) -> Iterator[Hashable]:
-    """The clusters that a set names or lists, and one label that all its other matches have."""
+    """The clusters that a set names or lists, and each label it requires, also without value."""
     status, selector = set_.status, set_.spec.cluster_selector
     for listed in (
         set_.spec.cluster_refs,
@@ -113,4 +125,5 @@ def _interests(set_: AnySet) -> Iterator[Hashable]:
         yield from _ids(set_, listed)
     if _valid_selector(set_):
         required = selector.match_labels if isinstance(selector, LabelSelector) else {}
-        yield next(iter(required.items()), _ANY_LABELS)
+        yield from required.items() or [_ANY_LABELS]
+        yield from ((label, None) for label in required)
