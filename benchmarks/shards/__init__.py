@@ -1,0 +1,1 @@
+"""The throughput of one sharded replica against two: `python -m benchmarks.shards`."""
