@@ -12,12 +12,12 @@ def test_the_demo_settles_every_sample():
     result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
     assert result.returncode == 0, result.stdout + result.stderr
     rows = [re.split(r"\s{3,}", line) for line in result.stdout.splitlines()]
-    states = {(kind, name): state for _, kind, name, state in rows}
-    assert states["ClusterSet", "production"] == "Picked 1 of 3: fleet/berlin"
-    settled = {"Etcd": "Ready", "NestedControlPlane": "Ready", "AntreaInstall": "Available"}
-    for kind, word in (
-        settled | dict.fromkeys(["Worker", "ControlPlane"], "Create succeeded")
+    states = {(controller, name): state for controller, _, name, state in rows}
+    assert states["clusterset", "production"] == "Picked 1 of 3: fleet/berlin"
+    settled = {"etcd": "Ready", "nestedcontrolplane": "Ready", "antreainstall": "Available"}
+    for controller, word in (
+        settled | dict.fromkeys(["worker", "controlplane"], "Create succeeded")
     ).items():
-        found = [state for (each, _), state in states.items() if each == kind]
+        found = [state for (each, _), state in states.items() if each == controller]
         assert found
         assert all(state.startswith(word) for state in found), result.stdout

@@ -47,6 +47,8 @@ class ReadOnlyClient:
 
     async def find(self, kind: type[T], name: str, namespace: str = "") -> T | None:
         """Like `get`, but None if there is no such object."""
+        if not isinstance(name, str):
+            raise TypeError(f"get {kind.__name__}: pass a name and a namespace, not {name!r}")
         entry = await self._reader.find(
             gvk_of(kind), Request(name, namespace), metadata_only=issubclass(kind, MetadataOnly)
         )

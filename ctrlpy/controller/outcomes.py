@@ -2,18 +2,15 @@
 
 import random
 import re
-import traceback
 from collections.abc import Iterator
 from typing import Any, NamedTuple
-
-from pydantic import ValidationError
 
 from ctrlpy.controller.passes import Outdated, PassTimeout
 from ctrlpy.controller.reconciler import Reconciler, Result, TerminalError, seconds
 from ctrlpy.model import DecodeError, Request
 from ctrlpy.owners import OwnershipError
 from ctrlpy.rest import ApiError, Forbidden, Unauthorized, Unavailable
-from ctrlpy.telemetry import metrics
+from ctrlpy.telemetry import metrics, tracebacks
 from ctrlpy.workqueue import WorkQueue
 
 _OUTAGE_RETRY = 5.0
@@ -68,7 +65,7 @@ class Outcomes:
         causes = list(_leaves(error))
         denied = any(map(_is_denial, causes))
         message = "; ".join(map(describe, causes))
-        outage = any(_is_outage(each) for cause in causes for each in _chain(cause))
+        outage = any(_is_outage(each) for cause in causes for each in tracebacks.chain(cause))
         if not outage and key in self.failing and self.failing[key].outage:
             # A server that is starting refuses some requests. That is not the object's nth failure.
             self._queue.forget(key)
@@ -89,8 +86,8 @@ class Outcomes:
             limit = _OUTAGE_RETRY if outage else _DENIED_RETRY if denied else None
             delay = self._queue.retry(key, max_delay=limit)
         unexpected = not all(isinstance(cause, _SELF_EXPLANATORY) for cause in causes)
-        trace = trace_fields(error) if unexpected else {}
-        log.error("pass failed", error=message, retry_in=round(delay, 2), **trace)
+        trace = error if unexpected else None
+        log.error("pass failed", error=message, retry_in=round(delay, 2), exc_info=trace)
 
 
 def describe(error: BaseException) -> str:
@@ -98,35 +95,7 @@ def describe(error: BaseException) -> str:
         return "; ".join(map(describe, error.exceptions))
     if isinstance(error, _SELF_EXPLANATORY):
         return str(error)
-    if isinstance(error, ValidationError):
-        # pydantic's own text quotes the input, which may have come from a Secret.
-        faults = (
-            f"{'.'.join(map(str, fault['loc'])) or 'the input'}: {fault['msg']}"
-            for fault in error.errors(include_input=False)
-        )
-        return f"ValidationError for {error.title}: {'; '.join(faults)}"
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
-
-
-def trace_fields(error: BaseException) -> dict[str, Any]:
-    """The log fields that show where `error` came from, without the input of a validation."""
-    chain = list(_chain(error))
-    if not any(isinstance(each, ValidationError) for each in chain):
-        return {"exc_info": error}
-    parts = ("".join(traceback.format_tb(each.__traceback__)) + describe(each) for each in chain)
-    return {"exception": "\nIt came from:\n".join(parts)}
-
-
-def _chain(error: BaseException) -> Iterator[BaseException]:
-    """`error` and all that a traceback would show with it."""
-    pending, seen = [error], set()
-    while pending:
-        if id(each := pending.pop()) not in seen:
-            seen.add(id(each))
-            yield each
-            earlier = each.__cause__ or (None if each.__suppress_context__ else each.__context__)
-            pending += [earlier] if earlier else []
-            pending += each.exceptions if isinstance(each, BaseExceptionGroup) else []
+    return tracebacks.describe(error)
 
 
 def _leaves(error: BaseException) -> Iterator[BaseException]:

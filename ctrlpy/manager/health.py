@@ -9,6 +9,9 @@ import threading
 from collections.abc import Callable, Collection
 
 import anyio
+from pydantic import ValidationError
+
+from ctrlpy.telemetry.tracebacks import describe
 
 __all__ = ["Health"]
 
@@ -87,7 +90,8 @@ class Checks:
                 if inspect.isawaitable(result):
                     result = await result
             except Exception as error:
-                return " ".join(str(error).split()) or type(error).__name__
+                text = describe(error) if isinstance(error, ValidationError) else str(error)
+                return " ".join(text.split()) or type(error).__name__
             # `lambda: is_connected` must not pass for ever.
             return "the check returned False" if result is False else None
         return f"no answer within {self._timeout:g} s"

@@ -1,6 +1,7 @@
 """`Model`: strict to build, lenient to read, and lossless from JSON and back."""
 
 import difflib
+import functools
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
@@ -8,7 +9,7 @@ import msgspec
 from pydantic import ConfigDict, Field, ValidationError
 
 from ctrlpy.model.decoding import DecodeError, decode
-from ctrlpy.model.encoding import WireModel, encode_model, encode_value
+from ctrlpy.model.encoding import WireModel, encode_model, encode_value, holds_bytes, text_as_bytes
 
 
 def wire_name(attribute: str) -> str:
@@ -83,7 +84,9 @@ class Model(WireModel):
             for name, value in values.items():
                 if name not in fields:
                     raise TypeError(_no_such_field(type(self), name))
-                if value is not None or fields[name].is_required():
+                if type(value) in (str, dict, list) and name in _bytes_fields(type(self)):
+                    given[name] = text_as_bytes(value)
+                elif value is not None or fields[name].is_required():
                     given[name] = value
             self.__pydantic_validator__.validate_python(
                 given, self_instance=self, extra="forbid", by_name=True
@@ -105,6 +108,12 @@ class Model(WireModel):
             elif self.__dict__[name] is not None:
                 super().__setattr__(name, None)
                 self.__pydantic_fields_set__.discard(name)
+
+
+@functools.cache
+def _bytes_fields(cls: type[Model]) -> frozenset[str]:
+    fields = cls.__pydantic_fields__.items()
+    return frozenset(name for name, field in fields if holds_bytes(field.annotation))
 
 
 def _is_blank(value: object) -> bool:

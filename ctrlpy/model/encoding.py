@@ -15,6 +15,9 @@ from pydantic_core import to_jsonable_python
 
 from ctrlpy.model.scalars import MICROSECONDS
 
+_BYTES_FIELDS = tuple(
+    shape for base in (bytes, list[bytes], dict[str, bytes]) for shape in (base, base | None)
+)
 _PLAIN = frozenset({str, int, bool, float, type(None)})
 _COMPARABLE = _PLAIN | {list, dict}
 
@@ -46,7 +49,7 @@ def encode_model(model: WireModel) -> dict[str, Any]:
     for name, wire, default, encode in slots:
         value = values[name]
         if name in given:
-            out[wire] = value if type(value) in _PLAIN else encode(value)
+            out[wire] = value if type(value) in _PLAIN and encode is encode_value else encode(value)
         elif value is None or (type(value) in _COMPARABLE and value == default):
             continue
         elif (encoded := encode(value)) != default:
@@ -97,6 +100,23 @@ def _encode_micro_time(value: Any) -> Any:
     return encode_value(value)
 
 
+def holds_bytes(annotation: object) -> bool:
+    return annotation in _BYTES_FIELDS
+
+
+def text_as_bytes(value: Any) -> Any:
+    """Text in a field of bytes means its UTF-8. Left alone, it would be taken for base64."""
+    if isinstance(value, dict):
+        return {key: text_as_bytes(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [text_as_bytes(each) for each in value]
+    return value.encode() if isinstance(value, str) else value
+
+
+def _encode_bytes(value: Any) -> Any:
+    return encode_value(text_as_bytes(value))
+
+
 def _is_micro_time(annotation: object) -> bool:
     return annotation is MICROSECONDS or any(map(_is_micro_time, get_args(annotation)))
 
@@ -107,7 +127,8 @@ def _plan(cls: type[WireModel]) -> tuple[_Slot, ...]:
     slots = []
     for name, field in cls.__pydantic_fields__.items():
         micro = any(map(_is_micro_time, (field.annotation, *field.metadata)))
-        encode = _encode_micro_time if micro else encode_value
+        plain = _encode_bytes if holds_bytes(field.annotation) else encode_value
+        encode = _encode_micro_time if micro else plain
         fixed = not field.is_required() and not field.default_factory_takes_validated_data
         default = encode(field.get_default(call_default_factory=True)) if fixed else None
         slots.append((name, field.alias or name, default, encode))

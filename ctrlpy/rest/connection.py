@@ -181,7 +181,9 @@ class Connection:
 
     def _require_open(self, action: str) -> None:
         if not self._is_open:
-            raise RuntimeError(f"{action}: the Connection is not open; use it in `async with`")
+            raise RuntimeError(
+                f"{action}: not connected; use `async with`, or await manager.wait_started()"
+            )
 
     async def _renew(self, identity: Identity, error: ApiError, action: str) -> bool:
         """Whether other credentials are now at hand that might mend this error."""

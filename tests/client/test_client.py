@@ -146,6 +146,8 @@ async def test_mistakes_get_clear_errors(client, namespace):
         await client.delete(ConfigMap(metadata=ObjectMeta(namespace=namespace)))
     with pytest.raises(TypeError, match=r"Unstructured\.from_dict"):
         await client.create({"kind": "ConfigMap"})
+    with pytest.raises(TypeError, match="pass a name and a namespace, not None"):
+        await client.find(ConfigMap, None, namespace)
     with pytest.raises(TypeError, match="names no kind"):
         await client.list(Unstructured)
     with pytest.raises(KindNotServed):

@@ -126,6 +126,13 @@ def test_python_values_take_their_wire_form():
     assert Spec.from_dict(spec.to_dict()) == spec == copy.deepcopy(spec)
 
 
+def test_text_in_a_field_of_bytes_is_never_taken_for_base64():
+    spec = Spec(blobs={"given": "hunter22"})
+    assert spec.blobs == {"given": b"hunter22"}
+    spec.blobs["edited"] = "hunter22"
+    assert spec.to_dict() == {"blobs": {"given": "aHVudGVyMjI=", "edited": "aHVudGVyMjI="}}
+
+
 def test_a_misspelling_is_an_error():
     with pytest.raises(TypeError, match="no field 'lables'; did you mean 'labels'"):
         ObjectMeta(lables={})
