@@ -67,12 +67,14 @@ def as_git_url(source: Path) -> str:
     run("git", "init", cwd=source)
     run("git", "add", ".", cwd=source)
     run("git", *author, "commit", "--no-gpg-sign", "--message=Snapshot", cwd=source)
-    return f"git+{source.as_uri()}"
+    # Older versions of pip refuse a git URL without a host.
+    return source.as_uri().replace("file://", "git+file://localhost")
 
 
 def new_environment(folder: Path, *requirements: str, cwd: Path) -> Path:
-    run(sys.executable, "-m", "venv", folder, cwd=cwd)
-    run(folder / "bin/pip", "install", "--no-compile", *requirements, cwd=cwd)
+    run(sys.executable, "-m", "venv", "--without-pip", folder, cwd=cwd)
+    pip: list[str | Path] = [sys.executable, "-m", "pip", "--python", folder]
+    run(*pip, "install", "--no-compile", *requirements, cwd=cwd)
     return folder / "bin"
 
 
