@@ -214,7 +214,7 @@ async def test_the_shipped_configuration_makes_a_shoot_call_its_two_webhooks(
 
 async def test_the_start_up_migration_keeps_to_the_namespace_selector(client, shoot, operate):
     unselected = await create_shoot(client, cluster=False)
-    scope = {"namespaces": [], "namespace_selector": {"kubernetes.io/metadata.name": shoot}}
+    scope = {"namespace_selector": {"kubernetes.io/metadata.name": shoot}}
     operator = await operate(Parts(add_webhooks, startup.add_to), **scope)
     await eventually(lambda: client.find(Service, "machines", shoot))
     await operator.settle()
