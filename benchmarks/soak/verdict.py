@@ -54,7 +54,7 @@ def _misconduct(life: Life) -> Iterator[str]:
 
 def _refused_write(line: dict[str, Any]) -> bool:
     """What a pass must meet if it wakes from a freeze before it can be cancelled."""
-    return line["event"] == "pass failed" and line["error"].startswith("LeadershipLost: ")
+    return line["event"] == "pass failed" and str(line["error"]).startswith("LeadershipLost: ")
 
 
 def _role(sample: Sample) -> tuple[bool, float]:
