@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any, TypedDict
 
 import msgspec
 
@@ -19,6 +20,13 @@ from ctrlpy.telemetry.context import OwnWrite, current_pass, write_guard
 
 _METHODS = {"create": "POST", "update": "PUT", "patch": "PATCH", "apply": "PATCH"}
 _encode = msgspec.json.Encoder(enc_hook=encode_value).encode
+
+
+class _OnlyStatus(TypedDict, total=False):
+    status: Any
+
+
+_read_status = msgspec.json.Decoder(_OnlyStatus).decode
 
 
 class _Details(msgspec.Struct):
@@ -173,7 +181,8 @@ def _changes(write: Write, before: Entry | None, after: Entry) -> Sequence[Field
     if after.resource_version == (before.resource_version if before else write.based_on):
         return []
     if before and not write.metadata_only:
-        return changes(msgspec.json.decode(before.raw), msgspec.json.decode(after.raw))
+        read = _read_status if write.target.subresource == "status" else msgspec.json.decode
+        return changes(read(before.raw), read(after.raw))
     if write.content_type == MERGE_PATCH:
         return changes({}, encode_value(write.body)) or None
     return None

@@ -10,6 +10,7 @@ from ctrlpy.controller.builder import Trigger
 from ctrlpy.controller.reconciler import Reconciler, Result, TerminalError, seconds
 from ctrlpy.model import DecodeError, Request, Resource
 from ctrlpy.patch import PatchHelper
+from ctrlpy.patch.baseline import Baseline
 from ctrlpy.rest import Conflict, NotFound
 from ctrlpy.telemetry.context import Pass
 
@@ -35,13 +36,13 @@ async def run_for_object(
     if trigger.where and not trigger.where(obj):
         running.outcome = "left out by `where`"
         return None
+    running.baseline = Baseline(obj, entry)
     helper = PatchHelper(
         reconciler.client,
         obj,
         owned_conditions=reconciler.owned_conditions,
         on_conflict="raise" if reconciler.on_conflict == "rerun" else "merge",
     )
-    running.baseline = helper._baseline
     accepted, result = False, None
     try:
         with anyio.move_on_after(seconds(reconciler.timeout)) as limit:

@@ -1,7 +1,9 @@
 """The fields in which two states of an object differ."""
 
+import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from types import NoneType
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
@@ -12,6 +14,8 @@ Path: TypeAlias = tuple[Step, ...]
 
 _BOOKKEEPING = ("resourceVersion", "generation", "managedFields", "uid", "creationTimestamp")
 _DIGESTS = "applied.ctrlpy/"
+_MAP, _LIST = (dict, NoneType), (list, NoneType)
+_NESTED = (dict, list)
 _ITEM_KEYS = ("name", "type")
 _PLAIN_KEY = re.compile(r"[\w-]+")
 
@@ -36,6 +40,7 @@ def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[FieldCh
     return found
 
 
+@functools.lru_cache(maxsize=1024)
 def dotted(path: Path) -> str:
     """As in `spec.containers[name=app].image` and `metadata.labels["example.com/tier"]`."""
     text = ""
@@ -66,15 +71,19 @@ def _content(metadata: Any) -> dict[str, Any]:
 
 def _compare(path: Path, old: Any, new: Any, found: list[FieldChange]) -> None:
     pair: tuple[Mapping[Any, Any], Mapping[Any, Any]] | None = None
-    if isinstance(old, dict | None) and isinstance(new, dict | None) and (old or new):
+    if isinstance(old, _MAP) and isinstance(new, _MAP) and (old or new):
         pair = old or {}, new or {}
-    elif isinstance(old, list | None) and isinstance(new, list | None):
+    elif isinstance(old, _LIST) and isinstance(new, _LIST):
         pair = _items(old or (), new or ())
     count = len(found)
-    for step in {**pair[0], **pair[1]} if pair else ():
-        assert pair is not None
-        if (was := pair[0].get(step)) != (now := pair[1].get(step)):
+    before, after = pair or ({}, {})
+    for step in {**before, **after}:
+        if (was := before.get(step)) == (now := after.get(step)):
+            continue
+        if type(was) in _NESTED or type(now) in _NESTED:
             _compare((*path, step), was, now, found)
+        else:
+            found.append(FieldChange((*path, step), was, now))
     if len(found) == count:
         found.append(FieldChange(path, old, new))
 

@@ -2,17 +2,16 @@
 
 import random
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import anyio
-import msgspec
 
 from ctrlpy.client import Client
 from ctrlpy.client.target import Target
 from ctrlpy.client.write import MERGE_PATCH, Write
 from ctrlpy.model import MetadataOnly, Resource
 from ctrlpy.model.mergepatch import diff
+from ctrlpy.patch.baseline import Baseline, snapshot
 from ctrlpy.patch.merge import ConditionClash, merge
 from ctrlpy.rest import ApiError, Conflict, NotFound, Unavailable
 from ctrlpy.telemetry.context import current_pass
@@ -20,18 +19,6 @@ from ctrlpy.telemetry.context import current_pass
 OnConflict: TypeAlias = Literal["merge", "raise"]
 
 _ATTEMPTS = 8
-_NOT_OURS_TO_EDIT = ("resourceVersion", "generation", "managedFields")
-
-
-@dataclass(slots=True)
-class Baseline:
-    obj: Resource
-    saved: dict[str, Any]
-    """The object as it was when last saved, or first seen."""
-    resource_version: str
-    uid: str
-    theirs: dict[str, Any] | None = None
-    """The server's state at `resource_version`, once it is known to hold edits of others."""
 
 
 class PatchHelper:
@@ -68,7 +55,7 @@ class PatchHelper:
         running = current_pass.get()
         shared = running.baseline if running else None
         if not (isinstance(shared, Baseline) and shared.obj is obj):
-            shared = Baseline(obj, _snapshot(obj), obj.metadata.resource_version, obj.metadata.uid)
+            shared = Baseline(obj)
         self._baseline: Baseline = shared
 
     async def patch(self) -> bool:
@@ -78,10 +65,9 @@ class PatchHelper:
         refuses both requests, raises an `ExceptionGroup`.
         """
         base = self._baseline
-        after = _snapshot(base.obj)
-        # Most passes edit nothing. Python's equality alone would take true for 1.
-        if after == base.saved and msgspec.json.encode(after) == msgspec.json.encode(base.saved):
+        if base.untouched():
             return False
+        after = snapshot(base.obj)
         edits = diff(base.saved, after)
         if not edits:
             return False
@@ -162,25 +148,8 @@ class PatchHelper:
         )
         if entry is None or entry.uid != base.uid:
             raise NotFound(f"patch {target}: it was deleted", code=404, reason="NotFound")
-        base.theirs = _snapshot(entry.decode(type(base.obj)))
+        base.theirs = snapshot(entry.decode(type(base.obj)))
         base.resource_version = entry.resource_version
-
-
-def _snapshot(obj: Resource) -> dict[str, Any]:
-    # managedFields is often half of an object, so it is set aside and not encoded only to be cut.
-    values = obj.metadata.__dict__
-    managed, values["managed_fields"] = values["managed_fields"], []
-    try:
-        data = obj.to_dict()
-    finally:
-        values["managed_fields"] = managed
-    # The server stores no empty list or map in metadata, so writing one would never settle.
-    data["metadata"] = {
-        key: value
-        for key, value in data["metadata"].items()
-        if key not in _NOT_OURS_TO_EDIT and value not in ([], {})
-    }
-    return data
 
 
 def _conflict(target: Target, why: str) -> Conflict:

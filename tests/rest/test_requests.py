@@ -205,7 +205,7 @@ async def test_a_connection_opens_and_closes_in_different_tasks(proxy):
     await asyncio.create_task(connection.__aexit__(None, None, None))
     with pytest.raises(rest.ConnectionFailed, match="closed"):
         await pending
-    with pytest.raises(RuntimeError, match="not open"):
+    with pytest.raises(RuntimeError, match="not connected"):
         await username(connection)
 
 
