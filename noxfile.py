@@ -32,8 +32,11 @@ def layers(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests. Arguments after `--` go to pytest."""
-    # Tests mostly wait for servers, so more workers than cores pay off.
-    session.run("pytest", *(session.posargs or ["-q", "--numprocesses=4", "--dist=loadfile"]))
+    # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile these again.
+    session.run("python", "-m", "compileall", "-q", "ctrlpy", "controllers")
+    # Tests mostly wait for servers, so more workers than cores pay off. The order is conftest.py's.
+    parallel = ["--numprocesses=4", "--dist=loadfile", "--no-loadscope-reorder"]
+    session.run("pytest", *(session.posargs or ["-q", *parallel]))
 
 
 @nox.session(default=False)
@@ -46,3 +49,17 @@ def soak(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Measure ctrlpy beside controller-runtime and kopf. See `nox -s bench -- --help`."""
     session.run("python", "-m", "benchmarks.compare", *session.posargs)
+
+
+@nox.session(default=False)
+def installs(session: nox.Session) -> None:
+    """Install from a wheel and from a git URL, outside the checkout, and use the result."""
+    session.run("python", "-m", "checks.installs", *session.posargs)
+
+
+@nox.session(default=False, venv_backend="venv", python="3.13")
+def extremes(session: nox.Session) -> None:
+    """Run the tests on the newest Python and the oldest Kubernetes that the README names."""
+    session.install("--editable", ".[dev]")
+    session.env["CTRLPY_KUBERNETES_VERSION"] = "1.31"
+    tests(session)

@@ -11,13 +11,21 @@ from ctrlpy.model import DecodeError, Request
 from ctrlpy.owners import OwnershipError
 from ctrlpy.rest import ApiError, Forbidden, Unauthorized, Unavailable
 from ctrlpy.telemetry import metrics, tracebacks
+from ctrlpy.telemetry.context import LeadershipLost
 from ctrlpy.workqueue import WorkQueue
 
 _OUTAGE_RETRY = 5.0
 """The longest backoff while the server is away, so that work resumes soon after its return."""
 _DENIED_RETRY = 20.0
 """The longest backoff for missing rights, whose repair no watch reports."""
-_SELF_EXPLANATORY = (ApiError, DecodeError, OwnershipError, PassTimeout, TerminalError)
+_SELF_EXPLANATORY = (
+    ApiError,
+    DecodeError,
+    LeadershipLost,
+    OwnershipError,
+    PassTimeout,
+    TerminalError,
+)
 _RBAC_REFUSAL = re.compile(r"cannot \w+ resource|attempting to grant RBAC permissions")
 _STORAGE_FAILURE = re.compile(r"etcdserver: |rpc error: ")
 

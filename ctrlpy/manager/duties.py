@@ -57,6 +57,12 @@ class Duties:
         return "leader" if self.elector.leading else "not the leader"
 
     @property
+    def controllers(self) -> Sequence[Controller]:
+        """A replica that shares the keys but does not lead runs only some."""
+        following = self.shards is not None and self.standing_by
+        return self._shared if following else [*self._shared, *self._leaders]
+
+    @property
     def at_work(self) -> bool:
         """Whether all that this replica is to do has begun."""
         if self.shards and not self.shards.balanced:

@@ -22,6 +22,7 @@ from ctrlpy.manager import lease as records
 from ctrlpy.manager.lease import Lease, LeaseTimers, clock
 from ctrlpy.rest import AlreadyExists, Conflict, Connection, NotFound
 from ctrlpy.telemetry import metrics
+from ctrlpy.telemetry.context import LeadershipLost
 from ctrlpy.telemetry.logs import get_logger
 
 __all__ = ["Elector", "LeadershipLost", "LeaseTimers"]
@@ -30,10 +31,6 @@ _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _POLL_SECONDS = 1.0
 _RELEASE_SECONDS = 3.0
 _DEFAULT_TIMERS = LeaseTimers()
-
-
-class LeadershipLost(Exception):
-    """This replica may no longer act as the leader."""
 
 
 class Elector:

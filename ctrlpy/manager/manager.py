@@ -6,8 +6,7 @@ the reverse: passes drain while the cache and the Lease are still kept up, and t
 
 import functools
 import math
-import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
@@ -18,18 +17,17 @@ from ctrlpy.client import Client
 from ctrlpy.client.cluster import Cluster
 from ctrlpy.client.plan import Plan, PlannedWrite, current_plan
 from ctrlpy.client.traced import connection_to
-from ctrlpy.controller.controller import Controller
 from ctrlpy.controller.declaration import SetupError
 from ctrlpy.controller.permissions import Permission
-from ctrlpy.manager import endpoints, readiness
+from ctrlpy.manager import arguments, endpoints, readiness
 from ctrlpy.manager.assembly import Assembly
 from ctrlpy.manager.assembly import Part as Part
 from ctrlpy.manager.duties import Duties
 from ctrlpy.manager.health import Health
 from ctrlpy.manager.lease import LeaseTimers
 from ctrlpy.manager.report import ObjectState, report
+from ctrlpy.manager.settling import Settling
 from ctrlpy.manager.sharding.leases import Leases
-from ctrlpy.manager.sharding.shards import MOST_SHARDS
 from ctrlpy.manager.switches import Switches
 from ctrlpy.manager.watchdog import watch_loop
 from ctrlpy.model import Labels, Request, Selector
@@ -93,7 +91,9 @@ class Manager(Assembly):
         timers: Timers | None = None,
         lease_timers: LeaseTimers | None = None,
     ) -> None:
-        for fault in _faults(namespaces, namespace_selector, concurrency, shards, leader_elect):
+        for fault in arguments.faults(
+            namespaces, namespace_selector, concurrency, shards, leader_elect
+        ):
             raise SetupError(fault)
         self.config = config = config or Config.load()
         self.health = Health()
@@ -125,9 +125,9 @@ class Manager(Assembly):
         self._lease_namespace = leader_election_namespace or config.namespace
         self._lease_timers = lease_timers or LeaseTimers()
         self._bind_addresses = {
-            "health": _address(health_probe_bind_address, ":8081" if deployed else None),
-            "metrics": _address(metrics_bind_address, ":8080" if deployed else None),
-            "debug": _address(debug_bind_address, None),
+            "health": arguments.address(health_probe_bind_address, ":8081" if deployed else None),
+            "metrics": arguments.address(metrics_bind_address, ":8080" if deployed else None),
+            "debug": arguments.address(debug_bind_address, None),
         }
         self._shutdown_timeout = shutdown_timeout
         self._state = Signal()
@@ -176,22 +176,12 @@ class Manager(Assembly):
         manager stops, or if a watch keeps failing for `patience` seconds.
         """
         await self._wait_for_webhooks(patience)
-        quiet_since = healthy_at = time.monotonic()
+        assert self._duties is not None
+        settling = Settling(self._cluster, self._duties, quiet=quiet, patience=patience)
         while True:
             await anyio.sleep(min(quiet / 4, 0.1))
             self._require_running()
-            now = time.monotonic()
-            errors = readiness.watch_errors(self._cluster.cache)
-            if not errors:
-                healthy_at = now
-            elif now - healthy_at >= patience:
-                raise readiness.NotReady("; ".join(errors))
-            started = all(each.started or each.absent_kinds for each in self._at_work())
-            if errors or not (started and self._duties and self._duties.at_work):
-                quiet_since = now
-            elif now - max(quiet_since, self._cluster.last_write) >= quiet and all(
-                controller.idle for controller in self._at_work()
-            ):
+            if settling.is_over():
                 return
 
     def report(self) -> list[ObjectState]:
@@ -262,11 +252,6 @@ class Manager(Assembly):
         with anyio.move_on_after(_EVENT_FLUSH_SECONDS):
             await self._events.send(due_by=math.inf)
 
-    def _at_work(self) -> list[Controller]:
-        """A replica that shares the keys but does not lead runs only some controllers."""
-        following = self._shards and self._duties and self._duties.standing_by
-        return [each for each in self._controllers if each.share or not following]
-
     async def _stopped(self) -> None:
         await self._state.until(lambda: self._stopping)
 
@@ -319,38 +304,6 @@ class Manager(Assembly):
     def _require_running(self) -> None:
         if self._stopping:
             raise RuntimeError("the manager has stopped")
-
-
-def _address(given: str | None, default: str | None) -> str | None:
-    if given is None:
-        return default
-    if given in ("", "0"):
-        return None
-    endpoints.parse_address(given)
-    return given
-
-
-def _faults(
-    namespaces: Sequence[str],
-    namespace_selector: Labels | None,
-    concurrency: int,
-    shards: int | None,
-    leader_elect: bool | None,
-) -> Iterator[str]:
-    if isinstance(namespaces, str):
-        yield f"namespaces takes a list: write [{namespaces!r}]"
-    if namespace_selector is not None and not Selector.parse(namespace_selector):
-        yield "the namespace selector is empty; to watch all namespaces, leave it out"
-    if set(str(Selector.parse(namespace_selector))) & set("<>"):
-        yield "a namespace selector cannot compare numbers"
-    if namespace_selector is not None and namespaces:
-        yield "choose namespaces either by name or by a selector"
-    if concurrency < 1:
-        yield "concurrency must be at least 1"
-    if shards is not None and not 1 <= shards <= MOST_SHARDS:
-        yield f"the number of shards must be from 1 to {MOST_SHARDS}"
-    if shards and leader_elect is False:
-        yield "shards need leader election"
 
 
 def _only_member(error: BaseException) -> BaseException:

@@ -20,7 +20,7 @@ class Baseline:
     def __init__(self, obj: Resource, source: Entry | None = None) -> None:
         """`source` is what `obj` has just been decoded from.
 
-        Most passes edit nothing. For a large object, a cheap imprint is enough to show that, and the
+        Most passes edit nothing. For a large object, a cheap imprint shows that, and the
         snapshot is taken from the source only if the imprint changes.
         """
         self.obj = obj

@@ -6,6 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 
+class LeadershipLost(Exception):
+    """This replica may no longer act as the leader."""
+
+
 @dataclass(slots=True, frozen=True)
 class OwnWrite:
     """A version of an object that a pass may have produced."""

@@ -7,10 +7,11 @@ from collections.abc import Collection, Mapping
 
 import anyio
 
-from ctrlpy.manager.election import Elector, LeadershipLost
+from ctrlpy.manager.election import Elector
 from ctrlpy.manager.lease import Lease, Observer, clock
 from ctrlpy.manager.sharding.leases import Leases
 from ctrlpy.rest import ApiError
+from ctrlpy.telemetry.context import LeadershipLost
 
 
 def quota(member: str, members: Collection[str], count: int) -> int:

@@ -9,13 +9,14 @@ from anyio.abc import TaskGroup
 from ctrlpy.cache.cache import Cache
 from ctrlpy.controller.controller import Controller
 from ctrlpy.controller.tenure import Share, Tenure
-from ctrlpy.manager.election import Elector, LeadershipLost
+from ctrlpy.manager.election import Elector
 from ctrlpy.manager.lease import Observer, clock
 from ctrlpy.manager.sharding import layout
 from ctrlpy.manager.sharding.leases import Leases
 from ctrlpy.manager.sharding.members import Members, quota
 from ctrlpy.rest import ApiError
 from ctrlpy.telemetry import metrics
+from ctrlpy.telemetry.context import LeadershipLost
 from ctrlpy.telemetry.logs import get_logger
 
 log = get_logger(__name__)
