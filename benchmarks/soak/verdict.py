@@ -2,7 +2,6 @@
 
 import statistics
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from benchmarks.soak.deployment import Deployment
 from benchmarks.soak.operator import DUPLICATE
@@ -48,13 +47,8 @@ def _misconduct(life: Life) -> Iterator[str]:
     for line in life.lines():
         if line["event"] == DUPLICATE:
             yield f"found a duplicate child of {line['object']}"
-        elif "exception" in line and not _refused_write(line):
+        elif "exception" in line:
             yield f"logged a traceback: {line['exception'].splitlines()[-1]}"
-
-
-def _refused_write(line: dict[str, Any]) -> bool:
-    """What a pass must meet if it wakes from a freeze before it can be cancelled."""
-    return line["event"] == "pass failed" and str(line["error"]).startswith("LeadershipLost: ")
 
 
 def _role(sample: Sample) -> tuple[bool, float]:
