@@ -54,5 +54,8 @@ def writes_since(sandbox, mark, namespace):
     return [
         (r.verb, f"{r.resource}/{r.subresource}".rstrip("/"))
         for r in requests_since(sandbox, mark, namespace)
-        if r.is_write and r.resource != "events"
+        if r.is_write
+        and r.resource != "events"
+        # The test kit's own grants for `least_privilege`.
+        and not (r.resource in ("roles", "rolebindings") and r.name.startswith("operator-"))
     ]

@@ -36,11 +36,11 @@ def declare(builder: Builder) -> None:
 
     for api_version, kinds in _INSTALLED.items():
         for kind in kinds:
-            builder.needs(Unstructured.of(api_version, kind), "apply", "delete")
-    builder.needs(Unstructured.of("v1", "Namespace"), "apply")
+            builder.needs(Unstructured.of(api_version, kind), "apply", "delete", namespace="*")
+    builder.needs(Unstructured.of("v1", "Namespace"), "apply", namespace="*")
     # Antrea's roles grant rights that the operator has no use for itself.
     for kind in ("ClusterRole", "Role"):
-        builder.needs(Unstructured.of(_RBAC, kind), "bind", "escalate")
+        builder.needs(Unstructured.of(_RBAC, kind), "bind", "escalate", namespace="*")
     builder.needs(ConfigMap, "list", namespace=NAMESPACE)
     builder.needs(Pod, "deletecollection", namespace=NAMESPACE)
 

@@ -58,11 +58,11 @@ def add_to(manager: Manager, options: ProviderLocalOptions) -> None:
     manager.add_runnable(trigger_when_registered)
     manager.needs(Node, "list")
     manager.needs(Node, "patch", subresource="status")
-    manager.needs(Deployment, "list", "patch")
+    manager.needs(Deployment, "list", "patch", namespace="*")
 
     migrate = functools.partial(_migrate_machines, manager.namespaces, manager.namespace_selector)
     manager.add_runnable(functools.partial(_finish, "migration", migrate, client))
-    manager.needs(Pod, "list", "patch")
+    manager.needs(Pod, "list", "patch", namespace="*")
     manager.needs(Namespace, "list")
     manager.needs(Service, "get", "create")
 

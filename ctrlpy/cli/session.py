@@ -23,8 +23,8 @@ from ctrlpy.manager import Manager, Plugin
 from ctrlpy.manager.assembly import Part
 from ctrlpy.manager.debug import DEFAULT_ADDRESS
 from ctrlpy.manager.endpoints import parse_address
-from ctrlpy.model import Unstructured
-from ctrlpy.rest import Config
+from ctrlpy.model import GroupVersionKind, Unstructured
+from ctrlpy.rest import Config, ConfigError, ConnectionFailed
 from ctrlpy.telemetry import tracing
 from ctrlpy.telemetry.logs import configure_logging, get_logger
 from ctrlpy.telemetry.tracebacks import describe
@@ -103,6 +103,8 @@ class _Session:
     async def _prepare(self) -> None:
         manager, sandbox = self._manager, self._sandbox
         manager._check()
+        if self._settings.once and not sandbox:
+            await _require_reachable(manager.config)
         if not (sandbox or self._settings.install_crds):
             return
         from ctrlpy.codegen.install import install_crds
@@ -164,6 +166,17 @@ class _Session:
                 obj.metadata.namespace = obj.namespace or namespace
                 await client.patch(obj, {"status": obj["status"]}, subresource="status")
         log.info("applied the manifests", objects=len(self._objects))
+
+
+async def _require_reachable(config: Config) -> None:
+    try:
+        async with Client.connect(config) as client:
+            await client._cluster.discovery.resolve(GroupVersionKind("", "v1", "Namespace"))
+    except ConnectionFailed as error:
+        raise ConfigError(
+            f"the cluster cannot be reached ({error}); check --kubeconfig and --context, "
+            "or pass --sandbox"
+        ) from None
 
 
 def _load(settings: Settings) -> list[Unstructured]:

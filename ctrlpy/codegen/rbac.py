@@ -1,7 +1,8 @@
 """The RBAC objects that grant an operator what it declares, and no more."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ctrlpy.controller.builder import Relation, Trigger
@@ -19,10 +20,14 @@ _VERBS = {
 
 
 def rbac_for(manager: Manager, *, name: str, namespace: str) -> list[Unstructured]:
-    """A ServiceAccount `namespace/name`, with its roles and their bindings."""
+    """A ServiceAccount `namespace/name`, with its roles and their bindings.
+
+    If the manager is limited to some namespaces, so is each right that names none of its own.
+    """
     by_namespace: dict[str, list[Permission]] = defaultdict(list)
     for permission in _permissions(manager):
-        by_namespace[permission.namespace or ""].append(permission)
+        for scope in _scopes(permission, manager.namespaces):
+            by_namespace[scope].append(permission)
     account = {"kind": "ServiceAccount", "name": name, "namespace": namespace}
     objects: list[dict[str, Any]] = [
         {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": _metadata(name, namespace)}
@@ -38,20 +43,42 @@ def rbac_for(manager: Manager, *, name: str, namespace: str) -> list[Unstructure
     return [Unstructured.from_dict(obj) for obj in objects]
 
 
+def _scopes(permission: Permission, limit: Sequence[str]) -> Sequence[str]:
+    """The namespaces to grant it in, where "" stands for the whole cluster."""
+    if permission.cluster_scoped or permission.namespace == "*":
+        return [""]
+    return [permission.namespace] if permission.namespace else limit or [""]
+
+
 def _permissions(manager: Manager) -> Iterator[Permission]:
-    yield Permission(group="", resource="events", verbs=("create", "patch"))
-    if manager._leader_elect:
-        yield Permission(
-            group="coordination.k8s.io",
-            resource="leases",
-            verbs=("get", "create", "update"),
-            namespace=manager._lease_namespace,
-        )
+    yield from _on_leases(manager)
     yield from manager._permissions
     for controller in manager._controllers:
         yield from controller.declaration.permissions
         for trigger in controller.declaration.triggers:
             yield from _implied_by(trigger)
+            if trigger.relation is not Relation.WATCHED:
+                yield from _on_events(trigger, limited=bool(manager.namespaces))
+
+
+def _on_leases(manager: Manager) -> Iterator[Permission]:
+    if manager._leader_elect:
+        name, namespace = manager._lease
+        lease = functools.partial(
+            Permission, group="coordination.k8s.io", resource="leases", namespace=namespace
+        )
+        # RBAC cannot limit `create` by name, and each replica of a sharded operator has a Lease.
+        yield lease(verbs=("create",))
+        yield lease(verbs=("get", "update"), names=() if manager._shards else (name,))
+
+
+def _on_events(trigger: Trigger, *, limited: bool) -> Iterator[Permission]:
+    events = functools.partial(Permission, group="", resource="events", verbs=("create", "patch"))
+    yield events()
+    if limited:
+        # The Events of cluster-scoped objects are kept in "default".
+        cluster_scoped = any(kind.definition.scope == "Cluster" for kind in trigger.kinds.values())
+        yield events(namespace="default" if cluster_scoped else trigger.scope.namespace)
 
 
 def _implied_by(trigger: Trigger) -> Iterator[Permission]:

@@ -142,6 +142,7 @@ class Builder:
         """Declare RBAC verbs beyond what the watches imply. "apply" stands for those it takes.
 
         A watched kind may be read, the reconciled kind also patched, and an owned kind written.
+        Without `namespace`, the verbs hold in the manager's namespaces, and with "*" in all.
         """
         self._permissions.append(
             Permission.of(kind, verbs, subresource=subresource, namespace=namespace, names=names)

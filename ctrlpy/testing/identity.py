@@ -31,6 +31,9 @@ class ServiceAccountIdentity:
 
     async def grant(self, admin: Client, manager: Manager) -> None:
         account, *grants = rbac_for(manager, name=self._name, namespace="default")
+        # A namespace that is being deleted takes no Role.
+        closed = {each.name for each in await admin.list(_NAMESPACE) if each.deleting}
+        grants = [obj for obj in grants if obj.namespace not in closed]
         for obj in (account, *grants):
             if obj.namespace and not await admin.find(_NAMESPACE, obj.namespace):
                 await admin.apply(_NAMESPACE.from_dict({"metadata": {"name": obj.namespace}}))

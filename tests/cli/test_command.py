@@ -2,6 +2,7 @@ import ast
 import asyncio
 import importlib
 import json
+import socket
 import subprocess
 import sys
 import tomllib
@@ -153,6 +154,15 @@ def test_a_usual_mistake_gets_one_line(args, message):
     assert result.stderr.splitlines()[-1].startswith("Error: ")
     assert message in result.stderr.splitlines()[-1]
     assert ("Traceback" in result.output, result.stdout, ctrlpy.main) == (False, "", real)
+
+
+def test_once_on_an_unreachable_cluster_gets_one_line(sandbox):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        server = f"--server=https://127.0.0.1:{closed.getsockname()[1]}"
+        result = call("run", WIDGET, "--once", "--kubeconfig", sandbox.kubeconfig, server)
+    [line] = result.stderr.splitlines()
+    assert (result.exit_code, "the cluster cannot be reached" in line) == (1, True)
 
 
 def test_flags_shape_the_result_and_become_arguments_but_variables_do_not(monkeypatch):

@@ -31,7 +31,7 @@ class BackupReconciler(ExtensionReconciler[B]):
     def setup(self, builder: Builder) -> None:
         super().setup(builder)
         builder.index(self.kind, _secrets_of)
-        builder.needs(Secret, "apply", "delete")
+        builder.needs(Secret, "apply", "delete", namespace="*")
 
     def needs_cluster(self, obj: B, /) -> bool:
         return False

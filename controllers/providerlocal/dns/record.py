@@ -50,7 +50,7 @@ class DNSRecordReconciler(ExtensionReconciler[DNSRecord]):
             fields=f"metadata.name={_CONFIG_MAP}",
             when=lambda old, new: False,
         )
-        builder.needs(ConfigMap, "get", "patch", names=[_CONFIG_MAP])
+        builder.needs(ConfigMap, "get", "patch", namespace="*", names=[_CONFIG_MAP])
         builder.needs(Namespace, "get")
 
     def needs_cluster(self, record: DNSRecord) -> bool:

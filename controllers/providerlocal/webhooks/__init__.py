@@ -46,7 +46,7 @@ def add_to(manager: Manager) -> ShootWebhooks:
     manager.webhooks.on_bundle_change(functools.partial(shoots.refresh, client))
     manager.add_runnable(functools.partial(shoots.keep_refreshing, client))
     manager.needs(Namespace, "list")
-    manager.needs(ManagedResource, "list")
-    manager.needs(NetworkPolicy, "apply")
-    manager.needs(Secret, "get", "patch", names=[SHOOT_RESOURCE])
+    manager.needs(ManagedResource, "list", namespace="*")
+    manager.needs(NetworkPolicy, "apply", namespace="*")
+    manager.needs(Secret, "get", "patch", namespace="*", names=[SHOOT_RESOURCE])
     return shoots

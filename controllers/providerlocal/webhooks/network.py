@@ -40,7 +40,7 @@ class DnsConfigWebhook(LocalWebhook[Workload]):
     object_selector = f"app in (machine,{_PROBER},prometheus)"
 
     def setup(self, builder: WebhookBuilder) -> None:
-        builder.needs(Service, "get", names=["coredns"])
+        builder.needs(Service, "get", namespace="*", names=["coredns"])
 
     async def mutate(self, obj: Workload, request: Admission[Workload]) -> None:
         if obj.deleting:
