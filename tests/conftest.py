@@ -1,4 +1,27 @@
+import gc
+
+import pytest
 from hypothesis import HealthCheck, settings
+
+# These start first, the slowest at the top, so that no worker is left alone with one at the end.
+SLOW = (
+    "tests/controllers/nestedcontrolplane/test_scenarios.py",
+    "tests/controllers/antreainstall/test_scenarios.py",
+    "tests/faults/test_process.py",
+    "tests/controllers/etcd/test_scenarios.py",
+    "tests/controllers/nestedcontrolplane/test_kills.py",
+    "tests/controllers/providerlocal/",
+    "tests/codegen/",
+    "tests/cli/",
+    "tests/sharding/",
+    "tests/controllers/",
+    "tests/faults/",
+    "tests/controller/",
+    "tests/manager/",
+    "tests/webhook/",
+    "tests/sandbox/",
+    "tests/test_demo.py",
+)
 
 settings.register_profile(
     "seeded",
@@ -8,3 +31,18 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    def rank(item):
+        return next((n for n, path in enumerate(SLOW) if item.nodeid.startswith(path)), len(SLOW))
+
+    if hasattr(config, "workerinput"):
+        items.sort(key=rank)
+
+
+def pytest_collection_finish():
+    # The modules and tests live to the end, and every full collection would walk them again.
+    gc.collect()
+    gc.freeze()

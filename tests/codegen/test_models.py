@@ -88,9 +88,9 @@ def upstream_models(imported, upstream_crds):
 
 
 def test_generated_models_pass_strict_mypy_and_ruff(upstream_models, request):
-    cache = request.config.rootpath / ".mypy_cache" / "generated-models"
     for command in (
-        ["mypy", "--strict", "--follow-imports=silent", f"--cache-dir={cache}"],
+        # With the project's own options, mypy finds ctrlpy and its dependencies in the cache.
+        ["mypy", "--strict"],
         ["ruff", "format", "--diff", "--no-cache", "--config=pyproject.toml"],
         ["ruff", "check", "--no-cache", "--config=pyproject.toml"],
     ):
