@@ -56,7 +56,7 @@ def agrees(
         applied = (live["metadata"].get("annotations") or {}).get(name)
         if applied != content["metadata"]["annotations"][name]:
             return False
-    elif not (_contains(live, content) and _nothing_dropped(content, ours)):
+    elif not _contains(live, content) or (ours and _any_dropped(content, live, ours, others)):
         return False
     return all(_holds(key, value, live, ours, others) for key, value in content.items())
 
@@ -150,19 +150,34 @@ def _contains(live: Any, wanted: Any) -> bool:
     return same(live, wanted) or (live is None and not wanted)
 
 
-def _nothing_dropped(wanted: Any, ours: Fields) -> bool:
-    """Whether everything that we own is still wanted."""
+def _any_dropped(wanted: Any, live: Any, ours: Fields, others: Sequence[Fields]) -> bool:
+    """Whether something that we own is no longer wanted."""
+    if not ours:
+        owned_whole = not any(fields.keys() - {"."} for fields in others)
+        return owned_whole and not _exactly(live, wanted)
+
+    def inside(step: str, part: Any, stored: Any) -> bool:
+        theirs = [fields[step] for fields in others if step in fields]
+        return _any_dropped(part, stored, ours[step], theirs)
+
     if isinstance(wanted, list):
-        if not ours:
-            return True
-        return all(
-            any(_identifies(key, item) and _nothing_dropped(item, ours[step]) for item in wanted)
-            for step, key in _items(ours)
-        )
-    return all(
-        isinstance(wanted, dict)
-        and step[2:] in wanted
-        and _nothing_dropped(wanted[step[2:]], inner)
-        for step, inner in ours.items()
+        for step, key in _items(ours):
+            stored = next((item for item in live or () if _contains(item, key)), None)
+            if all(inside(step, item, stored) for item in wanted if _identifies(key, item)):
+                return True
+        return False
+    return any(
+        not (isinstance(wanted, dict) and step[2:] in wanted)
+        or inside(step, wanted[step[2:]], (live or {}).get(step[2:]))
+        for step in ours
         if step.startswith("f:")
     )
+
+
+def _exactly(live: Any, wanted: Any) -> bool:
+    """An apply replaces a value that is owned whole, so its order and every extra count."""
+    if isinstance(live, dict) and isinstance(wanted, dict):
+        return all(_exactly(live.get(key), wanted.get(key)) for key in live.keys() | wanted.keys())
+    if isinstance(live, list) and isinstance(wanted, list):
+        return len(live) == len(wanted) and all(map(_exactly, live, wanted))
+    return _contains(live, wanted)

@@ -215,9 +215,15 @@ class Client(ReadOnlyClient):
                 f"delete all {gvk_of(kind).kind}: an empty selector matches everything; "
                 "if that is meant, leave `labels` out"
             )
+        target = await self._cluster.target(gvk_of(kind), Request("", namespace))
+        if namespace and not target.resource.namespaced:
+            raise ValueError(
+                f"delete all {gvk_of(kind).kind} in {namespace}: the kind is cluster-scoped; "
+                "if the whole cluster is meant, leave `namespace` out"
+            )
         write = Write(
             verb="deletecollection",
-            target=await self._cluster.target(gvk_of(kind), Request("", namespace)),
+            target=target,
             body=_delete_options(propagation, grace_period, dry_run),
             params={name: value for name, value in selectors.items() if value},
             dry_run=dry_run,

@@ -3,12 +3,18 @@
 import time
 from collections.abc import Sequence
 
+import anyio
+
 from ctrlpy.cache.cache import Cache
+from ctrlpy.cache.watch import Watch
 from ctrlpy.client.dryrun import DryRun
 from ctrlpy.client.plan import Plan
 from ctrlpy.client.target import Target
 from ctrlpy.model import GroupVersionKind, Labels, Request, Selector
 from ctrlpy.rest import Connection, Discovery
+
+_LONGEST_DISCOVERY = 10.0
+"""Seconds within which a watch finds a kind that has appeared, unless it has gone again."""
 
 
 class Cluster:
@@ -28,6 +34,20 @@ class Cluster:
         if self.dry_run:
             self.discovery = self.dry_run.discovery
         self.last_write = time.monotonic()
+        self._outrun: dict[Watch, float] = {}
+
+    def note_served(self, gvk: GroupVersionKind) -> None:
+        """A write has shown that the kind exists, which its watches may not know yet."""
+        for watch in self.cache.watches_of(gvk):
+            if watch.absent and gvk in watch.scope.versions:
+                self._outrun[watch] = anyio.current_time() + _LONGEST_DISCOVERY
+
+    async def wait_readable(self, watch: Watch) -> None:
+        if deadline := self._outrun.get(watch):
+            with anyio.CancelScope(deadline=deadline):
+                await self.cache.state.until(lambda: not watch.absent)
+            self._outrun.pop(watch, None)
+        await watch.wait_readable()
 
     async def target(
         self, gvk: GroupVersionKind, key: Request, subresource: str | None = None

@@ -47,7 +47,7 @@ class Reader:
             return planned[0]
         watches = self._watches(gvk)
         for watch in watches if len(watches) == 1 else self._unless_rivals(watches, key.namespace):
-            await watch.wait_readable()
+            await self._cluster.wait_readable(watch)
             if watch.absent and gvk in watch.scope.versions:
                 return None
             if not watch.resource or not self._serves(watch, gvk, metadata_only):
@@ -92,7 +92,7 @@ class Reader:
         self, gvk: GroupVersionKind, wanted: Filter, metadata_only: bool
     ) -> Iterable[Entry]:
         for watch in self._unless_rivals(self._watches(gvk), wanted.namespace):
-            await watch.wait_readable()
+            await self._cluster.wait_readable(watch)
             if watch.absent and gvk in watch.scope.versions:
                 return ()
             if self._serves(watch, gvk, metadata_only) and _covers(watch, wanted):
@@ -103,7 +103,7 @@ class Reader:
     async def is_served(self, gvk: GroupVersionKind) -> bool:
         for watch in self._watches(gvk):
             if gvk in watch.scope.versions:
-                await watch.wait_readable()
+                await self._cluster.wait_readable(watch)
                 return watch.resource is not None and watch.resource.gvk == gvk
         try:
             await self._cluster.discovery.resolve(gvk, refresh=True)
@@ -151,7 +151,7 @@ class Reader:
                 f"list {gvk.kind} by the index {name}: an index needs builder.index({gvk.kind}, "
                 f"{name}) in setup, and goes with neither `fields` nor `live`"
             )
-        await watch.wait_readable()
+        await self._cluster.wait_readable(watch)
         if watch.resource and watch.resource.gvk != gvk:
             raise KindNotServed(f"list {gvk}: the version in use is {watch.resource.gvk.version}")
         indexer, stores = watch.indexers[function], _stores(watch, wanted.namespace)

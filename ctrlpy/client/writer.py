@@ -159,6 +159,7 @@ class Writer:
 
     def _record(self, write: Write, entry: Entry, header: Header) -> None:
         cache = self.cluster.cache
+        self.cluster.note_served(entry.gvk)
         ending = entry.deleting or write.verb == "delete"
         if not ending or (
             entry.deleting and (header.finalizers or header.deletion_grace_period_seconds)

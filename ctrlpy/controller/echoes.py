@@ -14,12 +14,15 @@ from ctrlpy.model import Request, mergepatch
 from ctrlpy.telemetry.context import OwnWrite
 
 _MOST_AWAITED = 4096
+_MOST_HEARD = 256
 _MOST_HELD = 128
 
 
 class Echoes:
     def __init__(self) -> None:
         self._awaited: OrderedDict[tuple[Request, str, str], OwnWrite] = OrderedDict()
+        self._heard: OrderedDict[tuple[Request, str, str], OwnWrite] = OrderedDict()
+        """An echo comes once for each trigger that leads to its key, so it is kept a while."""
         self._held: dict[Request, list[Change]] = {}
 
     def begin(self, key: Request) -> None:
@@ -45,7 +48,7 @@ class Echoes:
 
     def _is_echo(self, key: Request, change: Change) -> bool:
         old, new, origin = change
-        write = self._awaited.pop((key, new.uid, new.resource_version), None) if new else None
+        write = self._own_write((key, new.uid, new.resource_version)) if new else None
         # A relist folds several changes into one, and an earlier one may be someone else's.
         if new is None or write is None or origin is not Origin.WATCH:
             return False
@@ -54,6 +57,13 @@ class Echoes:
         if write.merge_patch is None:
             return True
         return old is not None and _explains(write.merge_patch, old.raw, new.raw)
+
+    def _own_write(self, echo: tuple[Request, str, str]) -> OwnWrite | None:
+        if write := self._awaited.pop(echo, None):
+            self._heard[echo] = write
+            if len(self._heard) > _MOST_HEARD:
+                self._heard.popitem(last=False)
+        return self._heard.get(echo)
 
 
 def _explains(patch: Mapping[str, Any], old: bytes, new: bytes) -> bool:

@@ -93,10 +93,16 @@ async def _save_after_failure(
         await _save(helper)
     except Exception as error:
         # A terminal failure is not retried, but the status that reports it must be.
-        if isinstance(failure, TerminalError):
+        if _is_terminal(failure):
             raise
         if str(error) != str(failure):
             reconciler.log.warning("the failed pass's edits were not saved", error=error)
+
+
+def _is_terminal(failure: BaseException) -> bool:
+    if isinstance(failure, BaseExceptionGroup):
+        return all(map(_is_terminal, failure.exceptions))
+    return isinstance(failure, TerminalError)
 
 
 def _decode(reconciler: Reconciler[Any], trigger: Trigger, entry: Entry) -> Resource:

@@ -64,13 +64,15 @@ class Reconciler(Generic[T]):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        if "name" not in vars(cls) and vars(cls.__mro__[1]).get("_named_by_default", True):
+        # A subclass keeps a chosen name, and with it the fields applied under that name.
+        named = (vars(base) for base in cls.__mro__ if "name" in vars(base))
+        if chosen := next((each for each in named if "_named_by_default" not in each), None):
+            cls.name = chosen["name"]
+        else:
             stem = cls.__name__.strip("_").removesuffix("Reconciler") or cls.__name__
             words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|_", "-", stem)
             cls.name = words.lower()
-        else:
-            # A subclass keeps a chosen name, and with it the fields applied under that name.
-            setattr(cls, "_named_by_default", False)  # noqa: B010
+            setattr(cls, "_named_by_default", True)  # noqa: B010
 
     def setup(self, builder: Builder) -> None:
         """Say what else triggers a pass. The reconciled kind is watched in any case."""

@@ -17,13 +17,14 @@ class DecodeError(ValueError):
     @classmethod
     def explaining(cls, error: ValidationError, model: type[BaseModel], raw: bytes) -> Self:
         data = msgspec.json.decode(raw)
+        # A validator's own text may quote the value, and the value may be secret.
+        definition = getattr(model, "definition", None)
+        secret = (definition.gvk.kind if definition else model.__name__) == "Secret"
         faults: dict[str, str] = {}
         for fault in error.errors(include_input=False):
             path = _within(data, fault["loc"])
             if fault["type"] == "missing":
                 path.append(fault["loc"][-1])
-            # A validator's own text may quote the value, and the value may be secret.
-            secret = isinstance(data, dict) and model.__name__ == "Secret"
             faults.setdefault(_dotted(path), "invalid value" if secret else fault["msg"])
         named = [f"{path}: {text}" for path, text in faults.items()][:_MOST_FIELDS_NAMED]
         return cls(f"{_subject(data)} does not fit {model.__name__}: {'; '.join(named)}")
