@@ -143,7 +143,11 @@ def _pod(etcd: Etcd, layout: Layout) -> dict[str, Any]:
 
 def _claim_templates(etcd: Etcd, layout: Layout) -> list[dict[str, Any]]:
     if (current := layout.workload.kept) and current.spec.volume_claim_templates:
-        return [each.to_dict() for each in current.spec.volume_claim_templates]
+        kept = [each.to_dict() for each in current.spec.volume_claim_templates]
+        for template in kept:
+            # Older servers add this as null, which would make the second pass apply again.
+            template.get("metadata", {}).pop("creationTimestamp", None)
+        return kept
     spec = {
         "accessModes": ["ReadWriteOnce"],
         "resources": {"requests": {"storage": etcd.spec.storage_capacity or "16Gi"}},

@@ -15,7 +15,7 @@ from ctrlpy.client.write import MERGE_PATCH, Effect, Write
 from ctrlpy.model import Request
 from ctrlpy.model.changes import FieldChange, changes
 from ctrlpy.model.encoding import encode_value
-from ctrlpy.rest import AlreadyExists, ApiError, Conflict, NotFound, Response
+from ctrlpy.rest import AlreadyExists, ApiError, Conflict, Forbidden, NotFound, Response
 from ctrlpy.telemetry.context import OwnWrite, current_pass, write_guard
 
 _METHODS = {"create": "POST", "update": "PUT", "patch": "PATCH", "apply": "PATCH"}
@@ -134,6 +134,10 @@ class Writer:
             if not write.dry_run and _casts_doubt(error, write):
                 self.cluster.cache.doubt(gvk, target.key)
             self._report(write, f"failed with {type(error).__name__}")
+            if isinstance(error, Forbidden) and error.message.rstrip().endswith("is forbidden:"):
+                # Older servers give no reason when an apply lacks the right to create.
+                text = f'{error.message.rstrip()} cannot create resource "{target.resource.plural}"'
+                raise Forbidden(text, code=error.code, reason=error.reason) from None
             raise
 
     def _report(

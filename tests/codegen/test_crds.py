@@ -245,14 +245,14 @@ def test_scale_columns_short_names_and_categories_work_with_kubectl(server):
     assert row.split() == ["scaled", "4", "iron"]
 
 
-def test_two_appliers_each_keep_their_condition_and_ready_is_a_column(server):
+async def test_two_appliers_each_keep_their_condition_and_ready_is_a_column(server, client):
     old = OldGadget.from_dict({"metadata": {"name": "shared"}}).to_dict()
-    server("create", obj=old)
+    old["metadata"]["namespace"] = server("create", obj=old)["metadata"]["namespace"]
     for type_ in ("Ready", "Synced"):
         status = {"conditions": [{"type": type_, "status": "True"}]}
-        apply = ("apply", "--server-side", "--subresource=status", f"--field-manager={type_}")
-        stored = server(*apply, obj=old | {"status": status})
-    assert [c["type"] for c in stored["status"]["conditions"]] == ["Ready", "Synced"]
+        applied = OldGadget.from_dict(old | {"status": status})
+        stored = await client.with_field_manager(type_).apply(applied, subresource="status")
+    assert [c.type for c in stored.status.conditions] == ["Ready", "Synced"]
     table = server("get", f"gadgets.v1alpha1.{GROUP}", "shared").split()
     assert table[:5] == ["NAME", "READY", "AGE", "shared", "True"]
 

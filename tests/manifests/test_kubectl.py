@@ -70,6 +70,10 @@ def assert_read_alike(sandbox, path):
 
 @pytest.mark.parametrize("case", FILES)
 def test_a_file_is_read_as_kubectl_reads_it(sandbox, tmp_path, case):
+    if case in ("json then yaml", "flow"):
+        version = json.loads(sandbox.kubectl("version", "--client", "-o", "json"))["clientVersion"]
+        if int(version["minor"].rstrip("+")) < 33:
+            pytest.skip("this kubectl reads a file that starts with a brace only as JSON")
     (tmp_path / "a.yaml").write_text(FILES[case])
     assert_read_alike(sandbox, tmp_path / "a.yaml")
 

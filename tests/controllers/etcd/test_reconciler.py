@@ -107,9 +107,9 @@ async def test_a_stateful_set_is_not_deleted_if_that_would_lose_it_or_its_volume
     await world.operate()
     policy = {"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}}
     old = await world.stateful_set("main", serviceName="old", **policy)
-    await world.etcd(etcd={"resources": {"requests": {"cpu": "2"}, "limits": {"cpu": "1"}}})
-    await world.failing("must be less than or equal to cpu limit")
-    await world.edit(etcd={"resources": None})
+    await world.etcd(annotations={"not a key": ""})
+    await world.failing('metadata.annotations: Invalid value: "not a key"')
+    await world.edit(annotations=None)
     await world.failing("would take its volume claims along")
     assert (await world.get(StatefulSet)).metadata.uid == old.metadata.uid
     await client.patch(old, {"spec": {"persistentVolumeClaimRetentionPolicy": None}})
