@@ -59,6 +59,7 @@ def run(parts: Sequence[Part], settings: Settings) -> int:
                 signals.exit_timer() as timer,
                 asyncio.Runner(loop_factory=_loop_factory()) as loop,
             ):
+                loop.get_loop().set_exception_handler(_report_loop_error)
                 return loop.run(session.run(timer))
     except KeyboardInterrupt:
         return 1 if settings.once else 0
@@ -228,6 +229,17 @@ def _calm_collector() -> None:
     # at the default threshold, the objects of running passes are swept again and again.
     gc.freeze()
     gc.set_threshold(10_000, *gc.get_threshold()[1:])
+
+
+def _report_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    # uvloop's TLS layer can try to flush to a socket that has just been closed. The request on
+    # that connection fails and is retried in the usual way, so there is nothing to add.
+    error = context.get("exception")
+    in_tls = context.get("message") == "Fatal error on SSL protocol"
+    if in_tls and isinstance(error, RuntimeError) and "the handler is closed" in str(error):
+        log.debug("a connection closed while it was being read")
+    else:
+        loop.default_exception_handler(context)
 
 
 def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop] | None:

@@ -10,7 +10,7 @@ from ctrlpy.client.write import Effect
 from ctrlpy.model import Request
 from ctrlpy.model.changes import dotted
 
-MOST_PASSES = 2000
+MOST_PASSES = 1000
 """For one controller. The objects that ran longest ago are forgotten first."""
 MOST_PER_OBJECT = 10
 _MOST_WRITES = 20

@@ -51,6 +51,7 @@ class Diagnosis(NamedTuple):
 class _Trail:
     written: dict[str, dict[Path, int]] = field(default_factory=dict)
     """For each object of the last pass that wrote, a hash of each value that it set."""
+    seen_at: float = 0.0
     echoing: bool = False
     generation: int | None = None
     futile_at: list[float] = field(default_factory=list)
@@ -92,8 +93,8 @@ class HotLoops:
         if trail is None and not effects:
             return None
         trail = self._trails[key] = trail or _Trail()
-        if len(self._trails) > _MOST_KEYS:
-            self._trails.popitem(last=False)
+        trail.seen_at = time.monotonic()
+        self._forget_old(trail.seen_at - _REVERT_WINDOW - _LONGEST_PAUSE)
         edited = generations[0] != trail.generation
         found = _futile(trail, effects, triggers, edited) if trail.written else None
         trail.generation = generations[1]
@@ -107,6 +108,12 @@ class HotLoops:
         if effects or trail.diagnosis:
             trail.futile_at, trail.diagnosis, trail.pause = [], None, 0.0
         return None
+
+    def _forget_old(self, before: float) -> None:
+        """A key that has been quiet for that long is in no loop."""
+        trails = self._trails
+        while len(trails) > _MOST_KEYS or next(iter(trails.values())).seen_at < before:
+            trails.popitem(last=False)
 
 
 def _count(trail: _Trail, found: Diagnosis) -> Diagnosis | None:

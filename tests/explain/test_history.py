@@ -2,6 +2,7 @@ import asyncio
 import gc
 import json
 import tracemalloc
+from types import SimpleNamespace
 
 import aiohttp
 import pytest
@@ -9,7 +10,10 @@ from click.testing import CliRunner
 
 from ctrlpy import Request, Result, predicates
 from ctrlpy.api.core_v1 import ConfigMap, Secret
+from ctrlpy.cache.entry import read_entry
 from ctrlpy.cli import inspecting
+from ctrlpy.client.write import Effect
+from ctrlpy.controller import hotloops
 from ctrlpy.controller.history import MOST_PER_OBJECT, History
 from ctrlpy.testing import eventually
 from tests.controller.scripted import Scripted
@@ -164,3 +168,15 @@ def test_memory_stays_bounded_with_20_000_objects():
     assert late < early * 1.2
     fill([7] * 50)
     assert len(history.of(Request("object-7", "default"))) == MOST_PER_OBJECT
+
+
+def test_the_search_for_hot_loops_forgets_keys_that_have_gone_quiet(monkeypatch):
+    now = 0.0
+    monkeypatch.setattr(hotloops, "time", SimpleNamespace(monotonic=lambda: now))
+    loops, gvk = hotloops.HotLoops(), ConfigMap.definition.gvk
+    child = read_entry(gvk, b'{"metadata": {"name": "c"}}')
+    created = Effect(verb="create", target=None, field_manager="", outcome="created", after=child)
+    for second in range(600):
+        now = float(second)
+        loops.observe(Request(f"g{second}"), ["start"], [created], (1, 1))
+    assert len(loops._trails) == 91
