@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import socket
 import threading
 from collections.abc import Callable, Sequence
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 import click
 
-from ctrlpy.cli import signals
+from ctrlpy.cli import memory, signals
 from ctrlpy.cli.flags import Settings
 from ctrlpy.cli.plans import format_plan
 from ctrlpy.cli.table import format_report
@@ -54,7 +53,7 @@ def run(parts: Sequence[Part], settings: Settings) -> int:
                 configure_logging(level=settings.log_level, log_format="json")
             stack.enter_context(tracing.exporting(parts[0].name))
             session = _Session(parts, settings, config, sandbox, objects)
-            _calm_collector()
+            memory.calm_collector()
             with (
                 signals.exit_timer() as timer,
                 asyncio.Runner(loop_factory=_loop_factory()) as loop,
@@ -92,6 +91,7 @@ class _Session:
         self._manager = Manager(*parts, *self._stand_ins, config=config, **options)
         self._manager._from_plugins += self._stand_ins
         self._manager.add_runnable(self._accompany, leader_only=False)
+        self._manager.add_runnable(memory.keep_tidy, leader_only=False)
 
     async def run(self, last_resort: threading.Timer) -> int:
         with anyio.CancelScope() as preparing, signals.stopping(preparing.cancel, last_resort):
@@ -222,13 +222,6 @@ def _free_debug_address() -> str:
     except OSError:
         return f"{host}:0"
     return DEFAULT_ADDRESS
-
-
-def _calm_collector() -> None:
-    # Modules and schemas live as long as the process, so no collection needs to visit them. And
-    # at the default threshold, the objects of running passes are swept again and again.
-    gc.freeze()
-    gc.set_threshold(10_000, *gc.get_threshold()[1:])
 
 
 def _report_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
