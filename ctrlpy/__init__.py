@@ -7,10 +7,10 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ctrlpy import conditions, finalizers, owners
+    from ctrlpy import conditions, finalizers, owners, predicates
     from ctrlpy.cli.operator import main
     from ctrlpy.client import Client, PlannedWrite, ReadOnlyClient, Subresource
-    from ctrlpy.controller import Builder, Reconciler, Result, TerminalError, predicates
+    from ctrlpy.controller import Builder, Reconciler, Result, RetryError, SetupError, TerminalError
     from ctrlpy.events import Events
     from ctrlpy.manager import (
         Flag,
@@ -134,11 +134,13 @@ __all__ = [
     "Request",
     "Resource",
     "Result",
+    "RetryError",
     "Rule",
     "Scale",
     "Schema",
     "Selector",
     "SelectorError",
+    "SetupError",
     "Subresource",
     "TerminalError",
     "Timers",
@@ -157,12 +159,7 @@ __all__ = [
     "predicates",
 ]
 
-_MODULES = {
-    "conditions": "conditions",
-    "finalizers": "finalizers",
-    "owners": "owners",
-    "predicates": "controller.predicates",
-}
+_MODULES = ("conditions", "finalizers", "owners", "predicates")
 _HOMES = (
     *("model", "telemetry.logs", "workqueue", "owners", "ownership", "rest", "client", "patch"),
     *("events", "refmanager", "controller", "manager", "cli.operator"),
@@ -173,7 +170,7 @@ if not TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any 
 
     def __getattr__(name):
         if name in _MODULES:
-            return importlib.import_module(f"ctrlpy.{_MODULES[name]}")
+            return importlib.import_module(f"ctrlpy.{name}")
         for home in _HOMES if name in __all__ else ():
             if name in (found := vars(importlib.import_module(f"ctrlpy.{home}"))):
                 return globals().setdefault(name, found[name])

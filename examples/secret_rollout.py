@@ -1,10 +1,10 @@
-"""Watching referenced Secrets through an index: a Deployment rolls when one of its own changes.
+"""Watching referenced Secrets: a Deployment rolls when one of its own changes.
 
 It also rolls once when it opts in, and when only the metadata of a Secret changes.
 """
 
 import ctrlpy
-from ctrlpy import Builder, MetadataOnly, Reconciler, Request
+from ctrlpy import Builder, MetadataOnly, Reconciler
 from ctrlpy.api.apps_v1 import Deployment
 from ctrlpy.api.core_v1 import Secret
 
@@ -28,12 +28,7 @@ def secret_names(deployment: Deployment) -> set[str]:
 class SecretRollout(Reconciler[Deployment]):
     def setup(self, builder: Builder) -> None:
         builder.reconciles(Deployment, labels=OPT_IN)
-        builder.index(Deployment, secret_names)
-        builder.watches(SecretMetadata, self.deployments_using)
-
-    async def deployments_using(self, secret: MetadataOnly) -> list[Request]:
-        index = (secret_names, secret.name)
-        return await self.client.keys(Deployment, namespace=secret.namespace, index=index)
+        builder.references(SecretMetadata, secret_names)
 
     async def reconcile(self, deployment: Deployment) -> None:
         versions = []

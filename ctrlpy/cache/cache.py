@@ -125,8 +125,7 @@ class Cache:
 
     def _informers(self, gvk: GroupVersionKind, namespace: str) -> Iterator[Informer]:
         for watch in self.watches_of(gvk):
-            joined = watch.informers.get(None) or watch.informers.get(namespace)
-            if informer := joined or watch.joining.get(namespace):
+            if informer := watch.informer_for(namespace) or watch.joining.get(namespace):
                 yield informer
 
     def _publish_sizes(self) -> None:

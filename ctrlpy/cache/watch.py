@@ -83,6 +83,9 @@ class Watch:
         errors = (self._error, *(informer.error for informer in self.all_informers()))
         return next(filter(None, errors), None)
 
+    def informer_for(self, namespace: str | None) -> Informer | None:
+        return self.informers.get(None) or self.informers.get(namespace)
+
     def all_informers(self) -> list[Informer]:
         return [*self.informers.values(), *self.joining.values()]
 

@@ -176,7 +176,7 @@ class Client(ReadOnlyClient):
         """Returns False if it was gone already. If `obj` has a UID, a namesake is left alone."""
         obj = _native(obj)
         uid, version = obj.metadata.uid, _version_of(obj) if if_unchanged else ""
-        options = _delete_options(propagation, grace_period, dry_run)
+        options = _delete_options(propagation, grace_period)
         options["preconditions"] = {"uid": uid or None, "resourceVersion": version or None}
         target = await self._target(obj, None)
         try:
@@ -201,7 +201,7 @@ class Client(ReadOnlyClient):
         self,
         kind: type[Resource],
         *,
-        namespace: str = "",
+        namespace: str | None = None,
         labels: Labels | None = None,
         fields: str = "",
         propagation: Propagation = "Background",
@@ -215,7 +215,7 @@ class Client(ReadOnlyClient):
                 f"delete all {gvk_of(kind).kind}: an empty selector matches everything; "
                 "if that is meant, leave `labels` out"
             )
-        target = await self._cluster.target(gvk_of(kind), Request("", namespace))
+        target = await self._cluster.target(gvk_of(kind), Request("", namespace or ""))
         if namespace and not target.resource.namespaced:
             raise ValueError(
                 f"delete all {gvk_of(kind).kind} in {namespace}: the kind is cluster-scoped; "
@@ -224,7 +224,7 @@ class Client(ReadOnlyClient):
         write = Write(
             verb="deletecollection",
             target=target,
-            body=_delete_options(propagation, grace_period, dry_run),
+            body=_delete_options(propagation, grace_period),
             params={name: value for name, value in selectors.items() if value},
             dry_run=dry_run,
         )
@@ -290,12 +290,5 @@ def _version_of(obj: Resource) -> str:
     return obj.metadata.resource_version
 
 
-def _delete_options(
-    propagation: Propagation, grace_period: int | None, dry_run: bool
-) -> dict[str, Any]:
-    # With a body, the server ignores the options in the query: dry run must be in here.
-    return {
-        "propagationPolicy": propagation,
-        "gracePeriodSeconds": grace_period,
-        "dryRun": ["All"] if dry_run else None,
-    }
+def _delete_options(propagation: Propagation, grace_period: int | None) -> dict[str, Any]:
+    return {"propagationPolicy": propagation, "gracePeriodSeconds": grace_period}

@@ -53,7 +53,7 @@ class Reader:
             if not watch.resource or not self._serves(watch, gvk, metadata_only):
                 continue
             key = Target.of(watch.resource, key).key
-            if informer := watch.informers.get(None) or watch.informers.get(key.namespace):
+            if informer := watch.informer_for(key.namespace):
                 entry = informer.store.visible.get(key)
                 if entry or not (watch.scope.labels or watch.scope.fields):
                     return entry
@@ -192,12 +192,10 @@ class Reader:
 
 def _covers(watch: Watch, wanted: Filter) -> bool:
     # With no namespace asked for, the manager's namespaces are all there is.
-    in_scope = (
-        None in watch.informers
-        or wanted.namespace in watch.informers
-        or not (wanted.namespace or watch.scope.namespace)
-    )
     scope = watch.scope
+    in_scope = bool(watch.informer_for(wanted.namespace)) or not (
+        wanted.namespace or scope.namespace
+    )
     return in_scope and scope.fields == wanted.fields and scope.labels._includes(wanted.labels)
 
 

@@ -46,7 +46,7 @@ class Writer:
     async def change(self, write: Write) -> Entry:
         """Send a write that is answered with the object."""
         if (dry_run := self.cluster.dry_run) and not write.dry_run:
-            return await dry_run.change(self._rehearsal(write), self._send)
+            return await dry_run.change(self._as_dry_run(write), self._send)
         before = write.before or self.cluster.cache.peek(
             write.target.resource.gvk, write.target.key
         )
@@ -64,7 +64,7 @@ class Writer:
     async def act(self, write: Write) -> bytes:
         """Send a write to a subresource that answers with something else than the object."""
         if (dry_run := self.cluster.dry_run) and not write.dry_run:
-            return await dry_run.act(self._rehearsal(write), self._send)
+            return await dry_run.act(self._as_dry_run(write), self._send)
         response = await self._send(write)
         if not write.dry_run:
             self.cluster.cache.doubt(write.target.resource.gvk, write.target.key)
@@ -74,7 +74,7 @@ class Writer:
 
     async def delete(self, write: Write) -> None:
         if (dry_run := self.cluster.dry_run) and not write.dry_run:
-            await dry_run.delete(self._rehearsal(write), self._send)
+            await dry_run.delete(self._as_dry_run(write), self._send)
             return
         body = (await self._send(write)).body
         if write.dry_run:
@@ -94,7 +94,7 @@ class Writer:
             header = read_header(body)
             self._record(write, read_entry(gvk, body, header), header)
 
-    def _rehearsal(self, write: Write) -> Write:
+    def _as_dry_run(self, write: Write) -> Write:
         self._note_activity(write)
         cached = self.cluster.cache.peek(write.target.resource.gvk, write.target.key)
         return replace(write, dry_run=True, before=cached)

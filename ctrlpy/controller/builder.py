@@ -17,6 +17,7 @@ K = TypeVar("K", bound=Resource)
 Kinds: TypeAlias = type[K] | Sequence[type[K]]
 """A kind, or several versions of it in order of preference, of which one is used."""
 MapFunction: TypeAlias = Callable[[K], Iterable[Request] | Awaitable[Iterable[Request]]]
+References: TypeAlias = Callable[[Any], Iterable[str | Request | None]]
 Source: TypeAlias = Callable[[Callable[[Request], None]], Awaitable[None]]
 
 
@@ -36,10 +37,11 @@ class Trigger:
     when: Callable[[Any, Any], bool] | None = None
     to_requests: MapFunction[Any] | None = None
     ownership: Ownership | None = None
+    references: References | None = None
 
 
 class Builder:
-    """The options that its methods share:
+    """Given to `Reconciler.setup`, to declare what starts a pass. Its methods share these options:
 
     - `namespace`, `labels`, `fields` narrow what the server sends and the cache holds. `namespace`
       replaces the manager's namespaces.
@@ -95,6 +97,27 @@ class Builder:
             raise TypeError(f"ownership is ByReference() or ByAnnotations(...), not {ownership!r}")
         options = {"where": where, "when": when, "optional": optional, "ownership": ownership}
         self._others.append(_trigger(Relation.OWNED, kind, namespace, labels, fields, **options))
+
+    def references(
+        self,
+        kind: Kinds[K],
+        names: References,
+        *,
+        where: Callable[[K], bool] | None = None,
+        when: Callable[[K, K], bool] | None = None,
+        namespace: str | None = None,
+        labels: Labels | None = None,
+        fields: str = "",
+        optional: bool = False,
+    ) -> None:
+        """When an object of this kind changes, reconcile the objects that refer to it.
+
+        `names` takes a reconciled object and returns those that it refers to: each a name in its
+        own namespace, or a `Request`. None and empty names are skipped.
+        """
+        _require_plain(names, "`names`")
+        options = {"where": where, "when": when, "optional": optional, "references": names}
+        self._others.append(_trigger(Relation.WATCHED, kind, namespace, labels, fields, **options))
 
     def watches(
         self,

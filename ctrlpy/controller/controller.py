@@ -17,7 +17,7 @@ from ctrlpy.controller.declaration import declare
 from ctrlpy.controller.feed import Feed
 from ctrlpy.controller.journal import Journal
 from ctrlpy.controller.outcomes import Outcomes
-from ctrlpy.controller.reconciler import Reconciler
+from ctrlpy.controller.reconciler import Reconciler, overrides
 from ctrlpy.controller.runner import Runner
 from ctrlpy.controller.tenure import Share, shard_of
 from ctrlpy.events import Events, EventSink
@@ -86,7 +86,7 @@ class Controller:
             yield from informer.store.visible.values()
 
     def entry(self, key: Request) -> Entry | None:
-        informer = self.watch.informers.get(None) or self.watch.informers.get(key.namespace)
+        informer = self.watch.informer_for(key.namespace)
         return informer.store.visible.get(key) if informer else None
 
     async def run(self) -> None:
@@ -114,9 +114,8 @@ class Controller:
 
     def forget_foreign(self) -> None:
         """Drop the failures of keys whose shard or namespace has left: no pass would clear them."""
-        watched = self.watch.informers
         for key in list(self.outcomes.failing):
-            unwatched = key.namespace and None not in watched and key.namespace not in watched
+            unwatched = key.namespace and not self.watch.informer_for(key.namespace)
             if unwatched or (self.share and not self.share.tenure_for(key)):
                 self.outcomes.failing.pop(key)
                 self.queue.forget(key)
@@ -176,8 +175,7 @@ class Controller:
         """False if the key is another replica's, which may not get to it before a handover."""
         if self.share is None or self.share.tenure_for(key):
             return True
-        overridden = getattr(self.reconciler.missing, "__func__", None) is not Reconciler.missing
-        if overridden and self.entry(key) is None:
+        if overrides(self.reconciler, "missing") and self.entry(key) is None:
             self._missing[key] = None
             self._missing.move_to_end(key)
             if len(self._missing) > _MOST_MISSING:

@@ -9,7 +9,7 @@ from typing import Any, Union, get_args, get_origin
 
 from ctrlpy.controller.builder import Builder, Source, Trigger
 from ctrlpy.controller.permissions import Permission
-from ctrlpy.controller.reconciler import Reconciler, seconds
+from ctrlpy.controller.reconciler import Reconciler, overrides, seconds
 from ctrlpy.model.generics import type_argument
 
 _NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,126}[A-Za-z0-9])?")
@@ -56,15 +56,12 @@ def declare(reconciler: Reconciler[Any]) -> Declaration:
 
 
 def _faults(reconciler: Reconciler[Any]) -> Iterable[str]:
-    def overrides(method: str) -> bool:
-        return getattr(type(reconciler), method) is not getattr(Reconciler, method)
-
     for method in ("accepts", "reconcile", "finalize", "missing"):
         if not inspect.iscoroutinefunction(getattr(reconciler, method)):
             yield f"{method} must be declared with `async def`"
     if inspect.iscoroutinefunction(reconciler.setup):
         yield "setup must be a plain `def`"
-    if not any(map(overrides, ("reconcile", "finalize", "missing"))):
+    if not any(overrides(reconciler, each) for each in ("reconcile", "finalize", "missing")):
         yield "it needs an `async def reconcile(self, obj)`"
     if not _NAME.fullmatch(reconciler.name):
         yield f"the name {reconciler.name!r} must be up to 128 letters, digits, '-', '_' and '.'"

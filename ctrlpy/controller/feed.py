@@ -15,6 +15,7 @@ from ctrlpy.controller.builder import Relation, Source, Trigger
 from ctrlpy.controller.declaration import Declaration
 from ctrlpy.controller.echoes import Echoes
 from ctrlpy.controller.outcomes import describe
+from ctrlpy.controller.references import Referrers
 from ctrlpy.model import MetadataOnly, Request
 from ctrlpy.ownership import ByAnnotations
 from ctrlpy.rest import ApiError, Backoff
@@ -44,6 +45,11 @@ class Feed:
         self._owner_kinds = {(gvk.group, gvk.kind) for gvk in declaration.reconciled.kinds}
         for trigger, function in declaration.indexes:
             cache.share(trigger.scope).indexers[function] = routing.indexer(trigger, function, log)
+        self._referrers = {
+            id(trigger): Referrers(*self.watches[0], trigger.references, log)
+            for trigger in declaration.triggers
+            if trigger.references
+        }
 
     @property
     def idle(self) -> bool:
@@ -84,6 +90,8 @@ class Feed:
             forward: Callable[[Change], None] = self._to_itself
         elif trigger.relation is Relation.OWNED:
             forward = functools.partial(self._to_controllers, trigger)
+        elif trigger.references:
+            forward = functools.partial(self._to_referrers, self._referrers[id(trigger)])
         elif trigger.to_requests:
             self._mappers.append(routing.Mapper(trigger, self._deliver, self._log))
             return functools.partial(self._filter, trigger, self._mappers[-1].submit)
@@ -99,6 +107,10 @@ class Feed:
 
     def _to_itself(self, change: Change) -> None:
         self._deliver(routing.subject(change).key, change)
+
+    def _to_referrers(self, referrers: Referrers, change: Change) -> None:
+        for key in referrers.of(routing.subject(change).key):
+            self._deliver(key, change)
 
     def _to_controllers(self, trigger: Trigger, change: Change) -> None:
         keys = {

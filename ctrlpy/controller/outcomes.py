@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ctrlpy.controller.passes import Outdated, PassTimeout
-from ctrlpy.controller.reconciler import Reconciler, Result, TerminalError, seconds
+from ctrlpy.controller.reconciler import Reconciler, Result, RetryError, TerminalError, seconds
 from ctrlpy.model import DecodeError, Request
 from ctrlpy.owners import OwnershipError
 from ctrlpy.rest import ApiError, Forbidden, Unauthorized, Unavailable
@@ -18,12 +18,15 @@ _OUTAGE_RETRY = 5.0
 """The longest backoff while the server is away, so that work resumes soon after its return."""
 _DENIED_RETRY = 20.0
 """The longest backoff for missing rights, whose repair no watch reports."""
+_MOST_RERUNS = 6
+"""Conflicts in a row from which an object counts as failing."""
 _SELF_EXPLANATORY = (
     ApiError,
     DecodeError,
     LeadershipLost,
     OwnershipError,
     PassTimeout,
+    RetryError,
     TerminalError,
 )
 _RBAC_REFUSAL = re.compile(r"cannot \w+ resource|attempting to grant RBAC permissions")
@@ -66,9 +69,7 @@ class Outcomes:
     def failed(self, key: Request, error: Exception) -> None:
         log = self._reconciler.log
         if isinstance(error, Outdated):
-            self._queue.retry(key, reason="conflict", max_delay=_OUTAGE_RETRY)
-            self._counts["requeue"].inc()
-            log.debug("the object changed; running again", error=error)
+            self._outdated(key, error)
             return
         causes = list(_leaves(error))
         denied = any(map(_is_denial, causes))
@@ -96,6 +97,20 @@ class Outcomes:
         unexpected = not all(isinstance(cause, _SELF_EXPLANATORY) for cause in causes)
         trace = error if unexpected else None
         log.error("pass failed", error=message, retry_in=round(delay, 2), exc_info=trace)
+
+    def _outdated(self, key: Request, error: Outdated) -> None:
+        self._queue.retry(key, reason="conflict", max_delay=_OUTAGE_RETRY)
+        self._counts["requeue"].inc()
+        log = self._reconciler.log
+        if self._queue.failures(key) < _MOST_RERUNS or key in self.failing:
+            log.debug("the object changed; running again", error=error)
+            return
+        message = (
+            f"{error}, {_MOST_RERUNS} times in a row; if the pass writes its own object through "
+            "the client, edit it in place instead"
+        )
+        self.failing[key] = Failure(message, denied=False, outage=False)
+        log.warning("the edits of a pass keep being dropped", error=message)
 
 
 def describe(error: BaseException) -> str:

@@ -36,13 +36,10 @@ async def run_for_object(
     if trigger.where and not trigger.where(obj):
         running.outcome = "left out by `where`"
         return None
-    running.baseline = Baseline(obj, entry)
-    helper = PatchHelper(
-        reconciler.client,
-        obj,
-        owned_conditions=reconciler.owned_conditions,
-        on_conflict="raise" if reconciler.on_conflict == "rerun" else "merge",
-    )
+    baseline = running.baseline = Baseline(obj, entry)
+    baseline.owned_conditions = reconciler.owned_conditions
+    baseline.on_conflict = "raise" if reconciler.on_conflict == "rerun" else "merge"
+    helper = PatchHelper(reconciler.client, obj)
     accepted, result = False, None
     try:
         with anyio.move_on_after(seconds(reconciler.timeout)) as limit:
@@ -53,6 +50,8 @@ async def run_for_object(
         if limit.cancelled_caught:
             raise _timeout(reconciler)
     except Exception as error:
+        if error is baseline.conflict:
+            raise Outdated(str(error)) from error
         if accepted and not isinstance(error, Outdated):
             await _save_after_failure(reconciler, helper, error)
         raise

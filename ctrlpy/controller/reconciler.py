@@ -1,6 +1,5 @@
 """What the author of a controller writes."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import timedelta
@@ -8,6 +7,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from ctrlpy.client import Client
 from ctrlpy.controller.builder import Builder
+from ctrlpy.controller.naming import give_name
 from ctrlpy.controller.summary import summarize
 from ctrlpy.events import Events
 from ctrlpy.model import Request, Resource
@@ -26,6 +26,10 @@ class Result:
 
     requeue_after: float | timedelta
     """In seconds if a number. Zero or less means at once."""
+
+
+class RetryError(Exception):
+    """Fails a pass for an expected reason: it is retried with backoff, and logged in one line."""
 
 
 class TerminalError(Exception):
@@ -59,20 +63,15 @@ class Reconciler(Generic[T]):
 
     # The manager sets these before it calls `setup`.
     client: Client
+    """Reads from the cache and writes under `name`. It works once the manager runs."""
     events: Events
+    """Records Kubernetes Events."""
     log: Logger
+    """A structlog logger whose lines name the controller, the object and the pass."""
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        # A subclass keeps a chosen name, and with it the fields applied under that name.
-        named = (vars(base) for base in cls.__mro__ if "name" in vars(base))
-        if chosen := next((each for each in named if "_named_by_default" not in each), None):
-            cls.name = chosen["name"]
-        else:
-            stem = cls.__name__.strip("_").removesuffix("Reconciler") or cls.__name__
-            words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|_", "-", stem)
-            cls.name = words.lower()
-            setattr(cls, "_named_by_default", True)  # noqa: B010
+        give_name(cls, suffix="Reconciler")
 
     def setup(self, builder: Builder) -> None:
         """Say what else triggers a pass. The reconciled kind is watched in any case."""
@@ -102,3 +101,7 @@ class Reconciler(Generic[T]):
     def summary(self, obj: T, /) -> str:
         """The object's state in a few words, for reports. By default, from its conditions."""
         return summarize(obj)
+
+
+def overrides(reconciler: Reconciler[Any], method: str) -> bool:
+    return getattr(getattr(reconciler, method), "__func__", None) is not getattr(Reconciler, method)

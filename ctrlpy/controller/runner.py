@@ -10,7 +10,7 @@ from ctrlpy.client.cluster import Cluster
 from ctrlpy.client.reader import Reader
 from ctrlpy.controller import passes
 from ctrlpy.controller.outcomes import describe
-from ctrlpy.controller.reconciler import Reconciler, Result, TerminalError
+from ctrlpy.controller.reconciler import Result, TerminalError, overrides
 from ctrlpy.model import Request
 from ctrlpy.telemetry import metrics, tracing
 from ctrlpy.telemetry.context import Pass, current_pass
@@ -102,9 +102,8 @@ class Runner:
             trigger = self._controller.declaration.reconciled
             return await passes.run_for_object(reconciler, trigger, entry, running)
         running.outcome = "found no object"
-        informer = watch.informers.get(None) or watch.informers.get(key.namespace)
-        overridden = getattr(reconciler.missing, "__func__", None) is not Reconciler.missing
-        if not (overridden and informer):
+        informer = watch.informer_for(key.namespace)
+        if not (informer and overrides(reconciler, "missing")):
             return None
         # An object that has left the selector is not gone.
         narrowed = watch.scope.labels or watch.scope.fields or not informer.ordered

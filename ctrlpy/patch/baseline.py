@@ -1,11 +1,14 @@
 """What an object looked like before it was edited."""
 
-from typing import Any
+from collections.abc import Collection
+from typing import Any, Literal, TypeAlias
 
 import msgspec
 
 from ctrlpy.cache.entry import Entry
 from ctrlpy.model import Resource
+
+OnConflict: TypeAlias = Literal["merge", "raise"]
 
 _NOT_OURS_TO_EDIT = ("resourceVersion", "generation", "managedFields")
 _LARGE = 2000
@@ -28,6 +31,11 @@ class Baseline:
         self.resource_version = obj.metadata.resource_version
         self.theirs: dict[str, Any] | None = None
         """The server's state at `resource_version`, once it is known to hold edits of others."""
+        self.owned_conditions: Collection[str] = ()
+        self.on_conflict: OnConflict = "merge"
+        """These two are the defaults of each helper that shares this baseline."""
+        self.conflict: Exception | None = None
+        """The last conflict that a save gave up on."""
         self._source = source
         self._imprint = imprint(obj) if source and len(source.raw) > _LARGE else None
         self._saved = None if self._imprint else snapshot(obj)

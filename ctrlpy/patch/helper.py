@@ -2,23 +2,26 @@
 
 import random
 from collections.abc import Collection
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import anyio
+import msgspec
 
 from ctrlpy.client import Client
 from ctrlpy.client.target import Target
 from ctrlpy.client.write import MERGE_PATCH, Write
 from ctrlpy.model import MetadataOnly, Resource
-from ctrlpy.model.mergepatch import diff
-from ctrlpy.patch.baseline import Baseline, snapshot
+from ctrlpy.model.mergepatch import apply, diff
+from ctrlpy.patch.baseline import Baseline, OnConflict, snapshot
 from ctrlpy.patch.merge import ConditionClash, merge
 from ctrlpy.rest import ApiError, Conflict, NotFound, Unavailable
 from ctrlpy.telemetry.context import current_pass
 
-OnConflict: TypeAlias = Literal["merge", "raise"]
-
 _ATTEMPTS = 8
+
+
+class _StatusMoved(RuntimeError):
+    pass
 
 
 class PatchHelper:
@@ -26,13 +29,14 @@ class PatchHelper:
 
     Status goes first and in one request, then the rest. Each request holds only what changed, and
     demands the version that was read. For the object of the running pass, all helpers share one
-    snapshot, so a save in mid-pass covers all edits so far and none is sent twice.
+    snapshot, so a save in mid-pass covers all edits so far and none is sent twice. The options
+    then default to the reconciler's.
 
     Args:
         owned_conditions: Condition types for which our edit wins over a concurrent one. For other
             types, a real disagreement raises `Conflict`.
-        on_conflict: If the object has changed, "merge" replays the edits on its latest state, and
-            "raise" raises `Conflict`.
+        on_conflict: If the object has changed, "merge" (the default) replays the edits on its
+            latest state, and "raise" raises `Conflict`.
     """
 
     def __init__(
@@ -40,23 +44,23 @@ class PatchHelper:
         client: Client,
         obj: Resource,
         *,
-        owned_conditions: Collection[str] = (),
-        on_conflict: OnConflict = "merge",
+        owned_conditions: Collection[str] | None = None,
+        on_conflict: OnConflict | None = None,
     ) -> None:
         if not (obj.metadata.uid and obj.metadata.resource_version):
             raise ValueError(f"cannot patch {obj}: use an object that was read from the server")
         if isinstance(owned_conditions, str):
             raise TypeError(f"owned_conditions takes a list: write [{owned_conditions!r}]")
-        if on_conflict not in ("merge", "raise"):
+        if on_conflict not in (None, "merge", "raise"):
             raise ValueError(f'on_conflict is "merge" or "raise", not {on_conflict!r}')
         self._client = client
-        self._owned = owned_conditions
-        self._on_conflict = on_conflict
         running = current_pass.get()
         shared = running.baseline if running else None
         if not (isinstance(shared, Baseline) and shared.obj is obj):
             shared = Baseline(obj)
         self._baseline: Baseline = shared
+        self._owned = shared.owned_conditions if owned_conditions is None else owned_conditions
+        self._on_conflict = on_conflict or shared.on_conflict
 
     async def patch(self) -> bool:
         """Returns whether there was anything to save.
@@ -74,6 +78,16 @@ class PatchHelper:
         if edits.get("metadata", {}).keys() & {"name", "namespace", "uid"}:
             raise ValueError(f"cannot patch {base.obj}: its name, namespace or UID was edited")
         target = await self._client._cluster.target(base.obj.gvk, base.obj.key)
+        try:
+            await self._save_edits(target, edits, after)
+        except _StatusMoved:
+            target = await self._client._cluster.target(base.obj.gvk, base.obj.key)
+            await self._save_edits(target, edits, after)
+        return True
+
+    async def _save_edits(
+        self, target: Target, edits: dict[str, Any], after: dict[str, Any]
+    ) -> None:
         steps: list[tuple[Target, Collection[str]]] = [(target, edits)]
         if "status" in edits and "status" in target.resource.subresources:
             # Removing the last finalizer ends the object, so status cannot come second.
@@ -84,15 +98,17 @@ class PatchHelper:
         for step, fields in steps:
             try:
                 await self._save(step, {field: after.get(field) for field in fields})
-            except (Conflict, NotFound, Unavailable):
+            except Conflict as error:
+                self._baseline.conflict = error
+                raise
+            except (NotFound, Unavailable):
                 raise
             except ApiError as error:
                 refusals.append(error)
         if len(refusals) > 1:
-            raise ExceptionGroup(f"cannot patch {base.obj}", refusals)
+            raise ExceptionGroup(f"cannot patch {self._baseline.obj}", refusals)
         if refusals:
             raise refusals[0]
-        return True
 
     async def _save(self, target: Target, edited: dict[str, Any]) -> None:
         base = self._baseline
@@ -134,12 +150,27 @@ class PatchHelper:
             based_on=base.resource_version,
             metadata_only=isinstance(base.obj, MetadataOnly),
         )
-        stored = await self._client._writer.change(write)
+        try:
+            stored = await self._client._writer.change(write)
+        except NotFound:
+            if target.subresource:
+                await self._check_status_place(target)
+            raise
         base.resource_version = stored.resource_version
         # An object that lacks the edits of others must not pass for their version.
         if base.theirs is None:
             base.obj.metadata.resource_version = stored.resource_version
             base.obj.metadata.generation = stored.generation or None
+        if "status" in patch and not target.subresource:
+            kept = {"status": msgspec.json.decode(stored.raw).get("status")}
+            if diff(kept, apply(kept, {"status": patch["status"]})):
+                await self._check_status_place(target)
+
+    async def _check_status_place(self, target: Target) -> None:
+        """A CRD can gain or lose its status subresource while the operator runs."""
+        resource = await self._client._cluster.discovery.resolve(target.resource.gvk, refresh=True)
+        if ("status" in resource.subresources) != ("status" in target.resource.subresources):
+            raise _StatusMoved(f"patch {target}: the CRD's status subresource keeps changing")
 
     async def _reread(self, target: Target) -> None:
         base = self._baseline

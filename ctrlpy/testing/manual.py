@@ -55,8 +55,7 @@ class ManualPasses:
         return chosen[0]
 
     def _require_watched(self, controller: Controller, key: Request) -> None:
-        informers = controller.watch.informers
-        if None not in informers and key.namespace not in informers:
+        if not controller.watch.informer_for(key.namespace):
             raise ValueError(
                 f"{controller.name} does not watch the namespace of {key}: pass namespaces="
             )

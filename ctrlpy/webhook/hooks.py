@@ -1,6 +1,5 @@
 """What the author of a webhook writes."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal
@@ -10,6 +9,7 @@ from typing_extensions import TypeVar
 from ctrlpy.api.authentication_v1 import UserInfo
 from ctrlpy.client import Client
 from ctrlpy.controller.builder import Builder, Kinds
+from ctrlpy.controller.naming import give_name
 from ctrlpy.model import Labels, Resource
 from ctrlpy.telemetry.logs import Logger
 
@@ -92,12 +92,7 @@ class Webhook(Generic[T]):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        if "name" not in vars(cls) and vars(cls.__mro__[1]).get("_named_by_default", True):
-            stem = cls.__name__.strip("_").removesuffix("Webhook") or cls.__name__
-            words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|_", "-", stem)
-            cls.name = words.lower()
-        else:
-            setattr(cls, "_named_by_default", False)  # noqa: B010
+        give_name(cls, suffix="Webhook")
 
     def setup(self, builder: WebhookBuilder) -> None:
         """Declare what the webhook reads and writes through `client`."""

@@ -1,7 +1,19 @@
 import pytest
 
-from ctrlpy import Conflict, Invalid, NotFound, PatchHelper, conditions, finalizers, owners
+from ctrlpy import (
+    Client,
+    Config,
+    Conflict,
+    Invalid,
+    NotFound,
+    PatchHelper,
+    conditions,
+    finalizers,
+    owners,
+)
 from ctrlpy.api.core_v1 import ConfigMap
+from ctrlpy.codegen import crd_for
+from ctrlpy.testing import eventually
 from tests.widgets import Gadget, install, named
 
 
@@ -95,3 +107,32 @@ async def test_a_refused_status_does_not_keep_the_rest_from_being_saved(client, 
     with pytest.raises(ExceptionGroup) as caught:
         await helper.patch()
     assert [type(error) for error in caught.value.exceptions] == [Invalid, Invalid]
+
+
+async def test_status_is_saved_after_the_crd_loses_and_gains_its_subresource(
+    sandbox, client, namespace
+):
+    class Shifting(Gadget, kind="Shifting"):
+        pass
+
+    crd = await install(client, Shifting)
+    obj = await client.create(named(Shifting, "s", namespace))
+
+    async def in_force(note, subresource):
+        async with Client.connect(Config.load(kubeconfig=sandbox.kubeconfig)) as fresh:
+            stored = await fresh.patch(obj, {"status": {"note": note}}, subresource=subresource)
+            resource = await fresh._cluster.discovery.resolve(obj.gvk)
+        return stored.status.note == note and bool(subresource) == bool(resource.subresources)
+
+    for size, subresource in enumerate([None, "status"], 1):
+        crd = crd_for(Shifting)
+        if not subresource:
+            del crd["spec"]["versions"][0]["subresources"]
+        await client.apply(crd)
+        await eventually(lambda: in_force(f"probe {size}", subresource))  # noqa: B023
+        obj = await client.get(Shifting, *obj.key)
+        helper = PatchHelper(client, obj)
+        obj.status.note, obj.spec.size = f"saved {size}", size
+        await helper.patch()
+        stored = await client.get(Shifting, *obj.key)
+        assert (stored.status.note, stored.spec.size) == (f"saved {size}", size)

@@ -83,3 +83,19 @@ print([name for name in ("ctrlpy.webhook", "aiohttp.web", "cryptography") if nam
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.stdout == "[]\n", result.stderr
+
+
+def test_a_chosen_name_survives_a_mixin():
+    class Mixin:
+        pass
+
+    class Chosen(Hook):
+        name = "chosen"
+
+    class Child(Mixin, Chosen):
+        pass
+
+    class PodLabelWebhook(Mixin, Hook):
+        pass
+
+    assert (Child.name, PodLabelWebhook.name) == ("chosen", "pod-label")

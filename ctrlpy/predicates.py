@@ -16,14 +16,18 @@ def generation_changed(old: Resource, new: Resource) -> bool:
 
 
 def labels_changed(old: Resource, new: Resource) -> bool:
+    """A label was added, changed or removed."""
     return old.metadata.labels != new.metadata.labels
 
 
 def annotations_changed(old: Resource, new: Resource) -> bool:
+    """An annotation was added, changed or removed."""
     return old.metadata.annotations != new.metadata.annotations
 
 
 def any_of(*predicates: Callable[[T, T], bool]) -> Callable[[T, T], bool]:
+    """A predicate that passes if one of these does."""
+
     def either(old: T, new: T) -> bool:
         return any(predicate(old, new) for predicate in predicates)
 
