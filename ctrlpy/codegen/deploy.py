@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ctrlpy.codegen.errors import CodegenError
-from ctrlpy.codegen.install import defined_crds
+from ctrlpy.codegen.needs import defined_crds
 from ctrlpy.codegen.pod import pod_spec
 from ctrlpy.codegen.rbac import rbac_for
 from ctrlpy.codegen.scalars import Json
@@ -60,7 +60,7 @@ def manifests_for(
         objects += _configurations(webhooks, manager)
     for obj in objects:
         obj.metadata.labels |= labels
-    return [*sorted((crd for _, crd in defined_crds(manager)), key=lambda crd: crd.name), *objects]
+    return [*defined_crds(manager), *objects]
 
 
 def _service(webhooks: "Webhooks", namespace: str, labels: Json) -> Iterator[Unstructured]:

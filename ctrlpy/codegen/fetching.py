@@ -7,13 +7,13 @@ from ctrlpy.codegen.errors import CodegenError
 from ctrlpy.model import MetadataOnly, Unstructured
 from ctrlpy.rest import Config
 
-_CRD = Unstructured.of("apiextensions.k8s.io/v1", "CustomResourceDefinition", scope="Cluster")
+CRD = Unstructured.of("apiextensions.k8s.io/v1", "CustomResourceDefinition", scope="Cluster")
 
 
 async def fetch_crds(config: Config, names: Sequence[str]) -> list[Unstructured]:
     """Each name is that of a CRD or of an API group."""
     async with Client.connect(config) as client:
-        installed = [crd.name for crd in await client.list(MetadataOnly.of(_CRD))]
+        installed = [crd.name for crd in await client.list(MetadataOnly.of(CRD))]
         chosen = set()
         for name in names:
             if not (found := [crd for crd in installed if name in (crd, crd.partition(".")[2])]):
@@ -22,4 +22,4 @@ async def fetch_crds(config: Config, names: Sequence[str]) -> list[Unstructured]
                     "`kubectl get crds` lists them"
                 )
             chosen.update(found)
-        return [await client.get(_CRD, name) for name in sorted(chosen)]
+        return [await client.get(CRD, name) for name in sorted(chosen)]

@@ -1,54 +1,23 @@
-"""Which CRDs an operator needs, and installing them without touching anyone else's."""
+"""Installing an operator's CRDs without touching anyone else's."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 from ctrlpy.applyset import wait_until_served
 from ctrlpy.client import Client
 from ctrlpy.client.agreement import digest, digest_annotation
-from ctrlpy.codegen.crds import crd_for, schemaless_crd_for
-from ctrlpy.controller.builder import Kinds, Relation
-from ctrlpy.manager import Manager, Plugin
-from ctrlpy.model import MetadataOnly, Resource, Unstructured
+from ctrlpy.codegen.errors import CodegenError
+from ctrlpy.codegen.fetching import CRD
+from ctrlpy.codegen.needs import definers, joint_crd, stand_in_crds
+from ctrlpy.manager import Manager
+from ctrlpy.model import Resource, Unstructured
 from ctrlpy.rest import AlreadyExists, Conflict
 from ctrlpy.telemetry.logs import get_logger
 
 log = get_logger(__name__)
 
-_CRD = Unstructured.of("apiextensions.k8s.io/v1", "CustomResourceDefinition")
-_BUILT_IN_GROUPS = frozenset(
-    ["", "apps", "autoscaling", "batch", "policy", "flowcontrol.apiserver.k8s.io"]
-    + [
-        f"{name}.k8s.io"
-        for name in (
-            *("admissionregistration", "apiextensions", "apiregistration", "authentication"),
-            *("authorization", "certificates", "coordination", "discovery", "events"),
-            *("networking", "node", "rbac.authorization", "resource", "scheduling", "storage"),
-        )
-    ]
-)
-
-
-class _Need(NamedTuple):
-    part: str
-    versions: Sequence[type[Resource]]
-    defined: bool
-
-
-def defined_crds(manager: Manager) -> list[tuple[str, Unstructured]]:
-    """The CRDs of the kinds that the manager's parts define, each with the part's name."""
-    found: dict[str, tuple[str, Unstructured]] = {}
-    webhooks = manager._added_webhooks
-    for need in _needs(manager):
-        if need.defined:
-            crd = crd_for(*need.versions)
-            if webhooks and (converted := webhooks._conversion_of(crd.name)):
-                versions, conversion = converted
-                if not set(versions) <= set(need.versions):
-                    crd = crd_for(*versions)
-                crd["spec"]["conversion"] = conversion
-            found.setdefault(crd.name, (need.part, crd))
-    return list(found.values())
+_Offers = dict[str, Unstructured]
+"""One CRD as each of its possible field managers wants it. The first creates it."""
 
 
 async def install_crds(client: Client, manager: Manager, *, stand_ins: bool) -> None:
@@ -56,89 +25,73 @@ async def install_crds(client: Client, manager: Manager, *, stand_ins: bool) -> 
     if (webhooks := manager._added_webhooks) and webhooks._conversions:
         # A CRD that began without its conversion would relabel objects instead of converting them.
         await webhooks._bind()
-    crds = defined_crds(manager) + (_stand_in_crds(manager) if stand_ins else [])
-    installed = [crd for part, crd in crds if await _install(client, part, crd)]
+    wanted = list(_offers(manager))
+    if stand_ins:
+        wanted += [{"stand-in-crds": crd} for crd in stand_in_crds(manager)]
+    installed = [crd for offers in wanted if (crd := await _install(client, offers))]
     for crd in installed:
         await wait_until_served(client, crd)
 
 
-def _stand_in_crds(manager: Manager) -> list[tuple[str, Unstructured]]:
-    needs = list(_needs(manager))
-    defined = {_group_kind(need.versions[0]) for need in needs if need.defined}
-    used: dict[tuple[str, str], dict[str, type[Resource]]] = {}
-    for kind in (kind for need in needs for kind in need.versions):
-        if _group_kind(kind) not in defined:
-            versions = used.setdefault(_group_kind(kind), {})
-            # Of two partial models, the one with a status decides on the subresource.
-            version = kind.definition.gvk.version
-            if version not in versions or "status" in kind.model_fields:
-                versions[version] = kind
-    return [("stand-in", schemaless_crd_for(*versions.values())) for versions in used.values()]
+def _offers(manager: Manager) -> Iterator[_Offers]:
+    for name, parts in definers(manager).items():
+        # Whichever part installed the CRD goes first, so that a new part does not move its storage.
+        yield {
+            f"{part}-crds": joint_crd(manager, name, {part: versions} | parts)
+            for part, versions in parts.items()
+        }
 
 
-def _needs(manager: Manager) -> Iterator[_Need]:
-    for plugin in manager._parts:
-        if isinstance(plugin, Plugin):
-            yield from (_Need(plugin.name, _versions(kind), True) for kind in plugin.defines)
-            yield from (_Need(plugin.name, _versions(kind), False) for kind in plugin.uses)
-    for controller in manager._controllers:
-        if controller.reconciler in manager._from_plugins:
-            continue
-        # A reconciler on its own defines what it reconciles or owns, and uses the rest.
-        for trigger in controller.declaration.triggers:
-            if versions := list(_modelled(trigger.kinds.values())):
-                defined = trigger.relation is not Relation.WATCHED and not trigger.optional
-                yield _Need(controller.name, versions, defined)
-    if webhooks := manager._added_webhooks:
-        converters = webhooks._conversions.values()
-        for each in webhooks._served:
-            if each.hook in manager._from_plugins:
-                continue
-            if each in converters:
-                yield _Need(each.hook.name, list(each.kinds.values()), True)
-            for kind in _modelled([*each.kinds.values(), *each.cached]):
-                yield _Need(each.hook.name, [kind], False)
-
-
-def _versions(kind: Kinds[Resource]) -> Sequence[type[Resource]]:
-    return [kind] if isinstance(kind, type) else kind
-
-
-def _modelled(kinds: Iterable[type[Resource]]) -> Iterator[type[Resource]]:
-    for kind in kinds:
-        built_in = kind.definition.gvk.group in _BUILT_IN_GROUPS
-        if not built_in and not issubclass(kind, Unstructured | MetadataOnly):
-            yield kind
-
-
-def _group_kind(kind: type[Resource]) -> tuple[str, str]:
-    return kind.definition.gvk.group, kind.definition.gvk.kind
-
-
-async def _install(client: Client, part: str, crd: Unstructured) -> bool:
-    """False if the CRD is someone else's."""
-    field_manager = f"{part}-crds"
-    client = client.with_field_manager(field_manager)
-    stamp, wanted = digest_annotation(field_manager), digest(crd.to_dict())
-    crd.metadata.annotations[stamp] = wanted
+async def _install(client: Client, offers: _Offers) -> Unstructured | None:
+    """The CRD that was installed, or None if it is someone else's."""
+    creator = next(iter(offers))
+    name = offers[creator].name
     while True:
-        existing = await client.live.find(_CRD, crd.name)
+        existing = await client.live.find(CRD, name)
+        owners = _managers_of(existing, "versions") if existing else {creator}
+        if len(owners) != 1 or (owner := owners.pop()) not in offers:
+            log.info("leaving a CRD as someone else installed it", crd=name)
+            return None
         try:
-            if existing is None:
-                await client.create(crd)
-            elif _schema_managers(existing) != {field_manager}:
-                log.info("leaving a CRD as someone else installed it", crd=crd.name)
-                return False
-            elif existing.metadata.annotations.get(stamp) != wanted or _unwired(existing, crd):
-                if (ours := _client_config(crd)) and "caBundle" in _client_config(existing):
-                    ours["caBundle"] = _client_config(existing)["caBundle"]
-                existing["spec"] = existing["spec"] | crd["spec"]
-                existing.metadata.annotations |= crd.metadata.annotations
-                await client.update(existing)
-                log.info("updated a CRD", crd=crd.name)
+            await _write(client.with_field_manager(owner), owner, offers[owner], existing)
         except (AlreadyExists, Conflict):
             continue
-        return True
+        return offers[owner]
+
+
+async def _write(
+    client: Client, field_manager: str, crd: Unstructured, existing: Unstructured | None
+) -> None:
+    stamp, wanted = digest_annotation(field_manager), digest(crd.to_dict())
+    crd = crd.model_copy(deep=True)
+    crd.metadata.annotations[stamp] = wanted
+    if existing is None:
+        await client.create(crd)
+        return
+    ours, present = _client_config(crd), _client_config(existing)
+    if existing.metadata.annotations.get(stamp) == wanted and (present or not ours):
+        return
+    if ours and "caBundle" in present:
+        ours["caBundle"] = present["caBundle"]
+    if present and not ours and field_manager in _managers_of(existing, "conversion", "strategy"):
+        _require_nothing_to_convert(existing, crd)
+        crd["spec"]["conversion"] = {"strategy": "None"}
+    # The server itself refuses to drop a version in which objects may be stored.
+    existing["spec"] = existing["spec"] | crd["spec"]
+    existing.metadata.annotations |= crd.metadata.annotations
+    await client.update(existing)
+    log.info("updated a CRD", crd=crd.name)
+
+
+def _require_nothing_to_convert(existing: Unstructured, wanted: Unstructured) -> None:
+    """Without the webhook such objects would be relabelled, and lose the fields that differ."""
+    [storage] = [version["name"] for version in wanted["spec"]["versions"] if version["storage"]]
+    if others := sorted(set(existing["status"]["storedVersions"]) - {storage}):
+        raise CodegenError(
+            f"{existing.name} may have objects stored as {', '.join(others)}, which only its "
+            f"conversion webhook can turn into {storage}. Keep the webhook until each object has "
+            f"been written again and the CRD's status.storedVersions is set to [{storage}]"
+        )
 
 
 def _client_config(crd: Unstructured) -> dict[str, Any]:
@@ -147,10 +100,13 @@ def _client_config(crd: Unstructured) -> dict[str, Any]:
     return config.get("clientConfig") or {}
 
 
-def _unwired(existing: Unstructured, wanted: Unstructured) -> bool:
-    return bool(_client_config(wanted)) and not _client_config(existing)
-
-
-def _schema_managers(crd: Resource) -> set[str | None]:
-    entries = crd.metadata.managed_fields
-    return {entry.manager for entry in entries if "f:versions" in entry.fields_v1.get("f:spec", {})}
+def _managers_of(crd: Resource, *path: str) -> set[str]:
+    """The field managers of this field of the spec."""
+    found = set()
+    for entry in crd.metadata.managed_fields:
+        fields: Any = entry.fields_v1
+        for step in ("spec", *path):
+            fields = (fields or {}).get(f"f:{step}")
+        if fields is not None:
+            found.add(entry.manager or "")
+    return found

@@ -75,13 +75,13 @@ def crds(
     --controllers. --name and --install-namespace matter only for a conversion webhook's address.
     """
     from ctrlpy.cli.commands.staging import stage
-    from ctrlpy.codegen.install import defined_crds
+    from ctrlpy.codegen.needs import defined_crds
 
     def write(parts: Sequence["Part"], args: Sequence[str]) -> None:
         manager, _ = stage(parts, args, name=name, namespace=install_namespace)
-        if not (found := [crd for _, crd in defined_crds(manager)]):
+        if not (found := defined_crds(manager)):
             raise click.ClickException(f"{target.text} defines no kind of its own.")
-        emit(_yaml("crds", sorted(found, key=lambda crd: crd.name)), output, check=check)
+        emit(_yaml("crds", found), output, check=check)
 
     target.run(flags, write)
 

@@ -1,0 +1,126 @@
+"""Which CRDs an operator needs."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from ctrlpy.codegen.crds import crd_for, crd_name, schemaless_crd_for
+from ctrlpy.codegen.errors import CodegenError
+from ctrlpy.controller.builder import Kinds, Relation
+from ctrlpy.manager import Manager, Plugin
+from ctrlpy.model import MetadataOnly, Resource, Unstructured
+
+_BUILT_IN_GROUPS = frozenset(
+    ["", "apps", "autoscaling", "batch", "policy", "flowcontrol.apiserver.k8s.io"]
+    + [
+        f"{name}.k8s.io"
+        for name in (
+            *("admissionregistration", "apiextensions", "apiregistration", "authentication"),
+            *("authorization", "certificates", "coordination", "discovery", "events"),
+            *("networking", "node", "rbac.authorization", "resource", "scheduling", "storage"),
+        )
+    ]
+)
+
+
+class _Need(NamedTuple):
+    part: str
+    versions: Sequence[type[Resource]]
+    defined: bool
+
+
+def defined_crds(manager: Manager) -> list[Unstructured]:
+    """The CRDs of the kinds that the manager's parts define, in order of name."""
+    crds = (joint_crd(manager, name, parts) for name, parts in definers(manager).items())
+    return sorted(crds, key=lambda crd: crd.name)
+
+
+def definers(manager: Manager) -> dict[str, dict[str, list[type[Resource]]]]:
+    """For the name of each CRD, the parts that define it and their versions."""
+    found: dict[str, dict[str, list[type[Resource]]]] = {}
+    for need in _needs(manager):
+        if need.defined:
+            parts = found.setdefault(crd_name(*need.versions), {})
+            parts.setdefault(need.part, []).extend(need.versions)
+    return found
+
+
+def joint_crd(
+    manager: Manager, name: str, parts: Mapping[str, Sequence[type[Resource]]]
+) -> Unstructured:
+    """The CRD with the versions of all these parts. Of two models of one, the earlier counts."""
+    models = [model for versions in parts.values() for model in versions]
+    webhooks = manager._added_webhooks
+    if not (converted := webhooks and webhooks._conversion_of(name)):
+        return crd_for(*_by_version(models).values())
+    convertible, conversion = converted
+    if strays := _by_version(models).keys() - _by_version(convertible).keys():
+        raise CodegenError(
+            f"the conversion webhook of {name} does not convert {', '.join(sorted(strays))}; "
+            "give it every version that the operator defines"
+        )
+    # A part that lists the same models has the say on which is stored.
+    first = next(iter(parts.values()))
+    crd = crd_for(*(dict.fromkeys(first) if {*first} == {*convertible} else convertible))
+    crd["spec"]["conversion"] = conversion
+    return crd
+
+
+def stand_in_crds(manager: Manager) -> list[Unstructured]:
+    """CRDs without a schema, for the kinds that are only used."""
+    needs = list(_needs(manager))
+    defined = {_group_kind(need.versions[0]) for need in needs if need.defined}
+    used: dict[tuple[str, str], dict[str, type[Resource]]] = {}
+    for kind in (kind for need in needs for kind in need.versions):
+        if _group_kind(kind) not in defined:
+            versions = used.setdefault(_group_kind(kind), {})
+            # Of two partial models, the one with a status decides on the subresource.
+            version = kind.definition.gvk.version
+            if version not in versions or "status" in kind.model_fields:
+                versions[version] = kind
+    return [schemaless_crd_for(*versions.values()) for versions in used.values()]
+
+
+def _needs(manager: Manager) -> Iterator[_Need]:
+    for plugin in manager._parts:
+        if isinstance(plugin, Plugin):
+            yield from (_Need(plugin.name, _versions(kind), True) for kind in plugin.defines)
+            yield from (_Need(plugin.name, _versions(kind), False) for kind in plugin.uses)
+    for controller in manager._controllers:
+        if controller.reconciler in manager._from_plugins:
+            continue
+        # A reconciler on its own defines what it reconciles or owns, and uses the rest.
+        for trigger in controller.declaration.triggers:
+            if versions := list(_modelled(trigger.kinds.values())):
+                defined = trigger.relation is not Relation.WATCHED and not trigger.optional
+                yield _Need(controller.name, versions, defined)
+    if webhooks := manager._added_webhooks:
+        converters = webhooks._conversions.values()
+        for each in webhooks._served:
+            if each.hook in manager._from_plugins:
+                continue
+            if each in converters:
+                yield _Need(each.hook.name, list(each.kinds.values()), True)
+            for kind in _modelled([*each.kinds.values(), *each.cached]):
+                yield _Need(each.hook.name, [kind], False)
+
+
+def _versions(kind: Kinds[Resource]) -> Sequence[type[Resource]]:
+    return [kind] if isinstance(kind, type) else kind
+
+
+def _modelled(kinds: Iterable[type[Resource]]) -> Iterator[type[Resource]]:
+    for kind in kinds:
+        built_in = kind.definition.gvk.group in _BUILT_IN_GROUPS
+        if not built_in and not issubclass(kind, Unstructured | MetadataOnly):
+            yield kind
+
+
+def _group_kind(kind: type[Resource]) -> tuple[str, str]:
+    return kind.definition.gvk.group, kind.definition.gvk.kind
+
+
+def _by_version(models: Iterable[type[Resource]]) -> dict[str, type[Resource]]:
+    found: dict[str, type[Resource]] = {}
+    for model in models:
+        found.setdefault(model.definition.gvk.version, model)
+    return found
