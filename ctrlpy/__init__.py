@@ -75,7 +75,7 @@ if TYPE_CHECKING:
         Unavailable,
     )
     from ctrlpy.telemetry.logs import configure_logging, get_logger
-    from ctrlpy.workqueue import QueueClosed, WorkQueue
+    from ctrlpy.workqueue import QueueClosed, WorkItem, WorkQueue
 
 __all__ = [
     "AlreadyExists",
@@ -148,6 +148,7 @@ __all__ = [
     "Unauthorized",
     "Unavailable",
     "Unstructured",
+    "WorkItem",
     "WorkQueue",
     "conditions",
     "configure_logging",

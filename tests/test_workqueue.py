@@ -253,7 +253,7 @@ async def test_no_memory_stays_for_finished_keys_superseded_timers_or_cancelled_
         snapshot = tracemalloc.take_snapshot()
     finally:
         tracemalloc.stop()
-    ours = snapshot.filter_traces([tracemalloc.Filter(True, "*/ctrlpy/workqueue.py")])
+    ours = snapshot.filter_traces([tracemalloc.Filter(True, "*/ctrlpy/workqueue/*.py")])
     assert sum(trace.size for trace in ours.traces) < 10_000
 
 

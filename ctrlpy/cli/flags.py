@@ -1,15 +1,12 @@
-"""The flags that every operator has, and those that come from a plugin's options."""
+"""The flags that every operator has."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args, get_origin
+from typing import TYPE_CHECKING, Any
 
 import click
-from pydantic import ValidationError
-from pydantic.fields import FieldInfo
 
-from ctrlpy.manager import Flag, Plugin
 from ctrlpy.manager.endpoints import parse_address
 from ctrlpy.manager.sharding.shards import MOST_SHARDS
 from ctrlpy.model import Selector, SelectorError
@@ -242,48 +239,3 @@ def common_options() -> list[click.Option]:
             type=click.Choice(["text", "json"]),
         ),
     ]
-
-
-def plugin_options(plugin: Plugin[Any]) -> Iterator[click.Option]:
-    """Their values stay text, and None if not given: pydantic converts, checks and defaults."""
-    for name, flag, field in _fields(plugin):
-        default = field.get_default(call_default_factory=True)
-        if plugin._options is not None:
-            default = getattr(plugin._options, name)
-        shown = ",".join(map(str, default)) if isinstance(default, list | tuple) else default
-        help = " ".join((field.description or "").split())
-        if not field.is_required() and shown not in (None, ""):
-            help += f" Default: {str(shown).lower() if isinstance(shown, bool) else shown}."
-        types, key = (field.annotation, *get_args(field.annotation)), _key(flag)
-        if get_origin(field.annotation) in (list, tuple, set, frozenset, Sequence):
-            yield option(flag, help, key=key, metavar="LIST", multiple=True, callback=comma_list)
-        elif bool in types:
-            yield option(f"{flag}/--no-{flag[2:]}", help, key=key, default=None)
-        else:
-            metavar = "PATH" if Path in types else "N" if int in types or float in types else "TEXT"
-            yield option(flag, help, key=key, metavar=metavar)
-
-
-def configure(plugin: Plugin[Any], values: Mapping[str, Any]) -> None:
-    """Lay the flags that were given over the plugin's options."""
-    flags = {name: flag for name, flag, _ in _fields(plugin)}
-    given = {n: values[_key(f)] for n, f in flags.items() if values[_key(f)] not in (None, [])}
-    preset = plugin._options.model_dump(exclude_unset=True) if plugin._options is not None else {}
-    try:
-        plugin._options = plugin._options_type().model_validate(preset | given)
-    except ValidationError as error:
-        faults = [
-            f"{flags[str(fault['loc'][0])] if fault['loc'] else plugin.name}: {fault['msg']}"
-            for fault in error.errors()
-        ]
-        raise click.UsageError("; ".join(faults).replace("Value error, ", "")) from None
-
-
-def _fields(plugin: Plugin[Any]) -> Iterator[tuple[str, str, FieldInfo]]:
-    for name, field in plugin._options_type().model_fields.items():
-        chosen = next((mark.name for mark in field.metadata if isinstance(mark, Flag)), None)
-        yield name, chosen or f"--{plugin.name}-{name.replace('_', '-')}", field
-
-
-def _key(flag: str) -> str:
-    return "plugin_" + flag[2:].replace("-", "_").replace(".", "_").lower()

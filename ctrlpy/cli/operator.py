@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import click
 
-from ctrlpy.cli import flags, session, webhook_flags
+from ctrlpy.cli import flags, plugin_flags, session, webhook_flags
 from ctrlpy.cli.parsing import Command, Sections
 from ctrlpy.cli.rehearsal import offline_config, rehearse
 from ctrlpy.controller import Reconciler
@@ -54,7 +54,7 @@ def command(parts: Sequence[Part]) -> click.Command:
             "Options": flags.common_options(),
             "Controllers": [choice, *flags.controller_options()],
             "Webhooks": webhook_flags.webhook_options() if may_have_webhooks else [],
-            **{f"Plugin {each.name}": list(flags.plugin_options(each)) for each in plugins},
+            **{f"Plugin {each.name}": list(plugin_flags.plugin_options(each)) for each in plugins},
         },
         functools.partial(_for_help, parts),
         callback=functools.partial(_run, parts),
@@ -95,7 +95,7 @@ def resolve(
     chosen = _choose(parts, controllers, sandbox=settings.sandbox)
     for part in chosen:
         if isinstance(part, Plugin):
-            flags.configure(part, values)
+            plugin_flags.configure(part, values)
     return chosen, settings
 
 

@@ -3,15 +3,15 @@
 import asyncio
 import contextlib
 import socket
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import anyio
 import click
 
-from ctrlpy.cli import memory, signals
+from ctrlpy.cli import eventloop, memory, signals
+from ctrlpy.cli.banner import banner
 from ctrlpy.cli.flags import Settings
 from ctrlpy.cli.plans import format_plan
 from ctrlpy.cli.table import format_report
@@ -56,9 +56,8 @@ def run(parts: Sequence[Part], settings: Settings) -> int:
             memory.calm_collector()
             with (
                 signals.exit_timer() as timer,
-                asyncio.Runner(loop_factory=_loop_factory()) as loop,
+                asyncio.Runner(loop_factory=eventloop.new_loop) as loop,
             ):
-                loop.get_loop().set_exception_handler(_report_loop_error)
                 return loop.run(session.run(timer))
     except KeyboardInterrupt:
         return 1 if settings.once else 0
@@ -93,7 +92,7 @@ class _Session:
         self._manager.add_runnable(self._accompany, leader_only=False)
         self._manager.add_runnable(memory.keep_tidy, leader_only=False)
 
-    async def run(self, last_resort: threading.Timer) -> int:
+    async def run(self, last_resort: signals.ExitTimer) -> int:
         with anyio.CancelScope() as preparing, signals.stopping(preparing.cancel, last_resort):
             await self._prepare()
         if not preparing.cancel_called:
@@ -126,7 +125,7 @@ class _Session:
         manager = self._manager
         if self._sandbox:
             debug = manager.addresses.get("debug")
-            click.echo(_banner(self._sandbox, self._stand_ins, debug), err=True)
+            click.echo(banner(self._sandbox, self._stand_ins, debug), err=True)
         try:
             if self._objects:
                 await self._wait_for_webhooks()
@@ -201,20 +200,6 @@ def _stand_ins(parts: Sequence[Part]) -> list[Reconciler[Any]]:
     return [NodeStandIn(), *(each for plugin in plugins for each in plugin.stand_ins())]
 
 
-def _banner(sandbox: "Sandbox", stand_ins: Sequence[Reconciler[Any]], debug: str | None) -> str:
-    roles = [f"  {each.name}: {(each.__doc__ or '').strip()}".splitlines()[0] for each in stand_ins]
-    return "\n".join(
-        [
-            f"\nThe sandbox is a real API server at {sandbox.url}, removed when this program ends.",
-            *(["Stand-ins:", *roles] if roles else []),
-            "To look around, from another terminal:",
-            f"  {sandbox.kubectl_command} get crds,namespaces",
-            *([f"  ctrlpy status --address {debug}    (or open http://{debug}/)"] if debug else []),
-            "",
-        ]
-    )
-
-
 def _free_debug_address() -> str:
     host, port = parse_address(DEFAULT_ADDRESS)
     try:
@@ -222,22 +207,3 @@ def _free_debug_address() -> str:
     except OSError:
         return f"{host}:0"
     return DEFAULT_ADDRESS
-
-
-def _report_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    # uvloop's TLS layer can try to flush to a socket that has just been closed. The request on
-    # that connection fails and is retried in the usual way, so there is nothing to add.
-    error = context.get("exception")
-    in_tls = context.get("message") == "Fatal error on SSL protocol"
-    if in_tls and isinstance(error, RuntimeError) and "the handler is closed" in str(error):
-        log.debug("a connection closed while it was being read")
-    else:
-        loop.default_exception_handler(context)
-
-
-def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop] | None:
-    try:
-        import uvloop
-    except ImportError:
-        return None
-    return uvloop.new_event_loop

@@ -4,6 +4,7 @@ The handlers are Python's and not the event loop's, so they also run while the l
 """
 
 import asyncio
+import itertools
 import os
 import signal
 import threading
@@ -21,11 +22,18 @@ def interrupting() -> AbstractContextManager[None]:
     return _handling(signal.default_int_handler)
 
 
+class ExitTimer(threading.Timer):
+    def __init__(self) -> None:
+        super().__init__(_LAST_RESORT_SECONDS, _exit, ["a task would not stop"])
+        self.daemon = True
+        self.signals = itertools.count()
+        """Counted in one step, since one handler can interrupt another."""
+
+
 @contextmanager
-def exit_timer() -> Iterator[threading.Timer]:
+def exit_timer() -> Iterator[ExitTimer]:
     """For `stopping`. It must outlast the event loop, whose closing waits for every thread."""
-    timer = threading.Timer(_LAST_RESORT_SECONDS, _exit, ["a task would not stop"])
-    timer.daemon = True
+    timer = ExitTimer()
     try:
         yield timer
     finally:
@@ -33,11 +41,11 @@ def exit_timer() -> Iterator[threading.Timer]:
 
 
 @contextmanager
-def stopping(stop: Callable[[], None], last_resort: threading.Timer) -> Iterator[None]:
+def stopping(stop: Callable[[], None], last_resort: ExitTimer) -> Iterator[None]:
     loop = asyncio.get_running_loop()
 
     def handle(_number: int, _frame: FrameType | None) -> None:
-        if last_resort.ident is not None:
+        if next(last_resort.signals):
             _exit("a second signal came")
         last_resort.start()
         loop.call_soon_threadsafe(stop)

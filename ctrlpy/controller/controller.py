@@ -24,7 +24,7 @@ from ctrlpy.events import Events, EventSink
 from ctrlpy.model import Request
 from ctrlpy.telemetry import metrics
 from ctrlpy.telemetry.logs import get_logger
-from ctrlpy.workqueue import Item, QueueClosed, WorkQueue
+from ctrlpy.workqueue import QueueClosed, WorkItem, WorkQueue
 
 _JOIN_POLL = 0.5
 """Seconds between looks at whether all kinds of a newly selected namespace are listed."""
@@ -161,7 +161,7 @@ class Controller:
                 task.set_name(f"worker {self.name}")
                 self.queue.done(item.key)
 
-    async def _run_pass(self, item: Item[Request]) -> None:
+    async def _run_pass(self, item: WorkItem[Request]) -> None:
         if self.share is None:
             await self._runner.run(item)
         elif tenure := self.share.tenure_for(item.key):
@@ -182,7 +182,7 @@ class Controller:
                 self._missing.popitem(last=False)
         return False
 
-    def _admit(self, item: Item[Request]) -> bool:
+    def _admit(self, item: WorkItem[Request]) -> bool:
         key = item.key
         if any(key.namespace in watch.joining for _, watch in self.feed.watches):
             self.queue.add(key, reason="start", after=_JOIN_POLL, fresh=False)

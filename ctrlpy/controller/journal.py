@@ -9,7 +9,7 @@ from ctrlpy.controller.reconciler import Reconciler
 from ctrlpy.model import Request
 from ctrlpy.telemetry import metrics
 from ctrlpy.telemetry.context import Pass
-from ctrlpy.workqueue import Item
+from ctrlpy.workqueue import WorkItem
 
 _MOST_SERIES = 50
 """Fields and managers are named by whoever writes the objects, so their number has no bound."""
@@ -24,7 +24,7 @@ class Journal:
 
     def record(
         self,
-        item: Item[Request],
+        item: WorkItem[Request],
         running: Pass,
         entry: Entry | None,
         *,

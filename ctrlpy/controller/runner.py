@@ -14,7 +14,7 @@ from ctrlpy.controller.reconciler import Result, TerminalError, overrides
 from ctrlpy.model import Request
 from ctrlpy.telemetry import metrics, tracing
 from ctrlpy.telemetry.context import Pass, current_pass
-from ctrlpy.workqueue import Item
+from ctrlpy.workqueue import WorkItem
 
 if TYPE_CHECKING:
     from ctrlpy.controller.controller import Controller
@@ -29,7 +29,7 @@ class Runner:
         self._seconds = metrics.RECONCILE_SECONDS.labels(controller.name)
         metrics.ACTIVE_WORKERS.labels(controller.name).set_function(self.running.__len__)
 
-    async def run(self, item: Item[Request]) -> None:
+    async def run(self, item: WorkItem[Request]) -> None:
         running = Pass(self._controller.name, str(item.key), os.urandom(4).hex())
         token = current_pass.set(running)
         self.running.add(item.key)
@@ -51,7 +51,7 @@ class Runner:
             self.running.discard(item.key)
             current_pass.reset(token)
 
-    async def _run(self, item: Item[Request], running: Pass) -> str | None:
+    async def _run(self, item: WorkItem[Request], running: Pass) -> str | None:
         """Returns the error's text if the pass failed."""
         controller, key, began = self._controller, item.key, time.monotonic()
         entry, failure = None, None

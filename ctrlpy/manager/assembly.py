@@ -52,6 +52,7 @@ class Assembly:
         in_sandbox: bool,
     ) -> None:
         self.in_sandbox = in_sandbox
+        """True if no real cluster is behind this manager."""
         self._cluster = cluster
         self._events = EventSink(cluster.connection, discard=cluster.dry_run is not None)
         self._concurrency = concurrency
@@ -80,7 +81,7 @@ class Assembly:
             self._webhooks = Webhooks(
                 self._webhook_options,
                 self._cluster,
-                lambda address: endpoints._listen("webhooks", address),
+                lambda address: endpoints.listen("webhooks", address),
                 in_sandbox=self.in_sandbox,
             )
         return self._webhooks

@@ -25,8 +25,6 @@ from ctrlpy.telemetry import metrics
 from ctrlpy.telemetry.context import LeadershipLost
 from ctrlpy.telemetry.logs import get_logger
 
-__all__ = ["Elector", "LeadershipLost", "LeaseTimers"]
-
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _POLL_SECONDS = 1.0
 _RELEASE_SECONDS = 3.0

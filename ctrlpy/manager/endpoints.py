@@ -43,15 +43,15 @@ def parse_address(address: str) -> tuple[str, int]:
 def serve_probes(health: Health, address: str) -> AbstractAsyncContextManager[str]:
     """Serve `/healthz` and `/readyz`. Yields the `host:port` that was bound."""
     routes: dict[str, Handler] = {}
-    for probe, checks in (("healthz", health.liveness), ("readyz", health.readiness)):
+    for probe, checks in (("healthz", health._liveness), ("readyz", health._readiness)):
         routes[f"/{probe}"] = routes[f"/{probe}/"] = functools.partial(_all_checks, probe, checks)
         routes[f"/{probe}/{{name:.+}}"] = functools.partial(_one_check, checks)
-    return _serve("health probes", address, routes)
+    return serve("health probes", address, routes)
 
 
 def serve_metrics(address: str) -> AbstractAsyncContextManager[str]:
     """Serve the default registry at `/metrics`. Yields the `host:port` that was bound."""
-    return _serve("metrics", address, {"/metrics": _metrics})
+    return serve("metrics", address, {"/metrics": _metrics})
 
 
 async def _all_checks(probe: str, checks: Checks, request: web.Request) -> web.Response:
@@ -99,13 +99,13 @@ async def _metrics(request: web.Request) -> web.Response:
 
 
 @asynccontextmanager
-async def _serve(what: str, address: str, routes: Mapping[str, Handler]) -> AsyncIterator[str]:
+async def serve(what: str, address: str, routes: Mapping[str, Handler]) -> AsyncIterator[str]:
     from aiohttp import web
 
     app = web.Application()
     app.add_routes(web.get(path, handler) for path, handler in routes.items())
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5, handler_cancellation=True)
-    with await _listen(what, address) as listener:
+    with await listen(what, address) as listener:
         await runner.setup()
         try:
             host, port = listener.getsockname()[:2]
@@ -116,7 +116,7 @@ async def _serve(what: str, address: str, routes: Mapping[str, Handler]) -> Asyn
                 await runner.cleanup()
 
 
-async def _listen(what: str, address: str) -> socket.socket:
+async def listen(what: str, address: str) -> socket.socket:
     host, port = parse_address(address)
     try:
         if host in ("", "::") and socket.has_dualstack_ipv6():

@@ -13,30 +13,30 @@ from pydantic import ValidationError
 
 from ctrlpy.telemetry.tracebacks import describe
 
-__all__ = ["Health"]
-
 Check = Callable[[], object]
 
 
 class Health:
-    """Checks take no arguments and raise to fail. The probe shows the message to whoever asks.
+    """A manager's `health`: the checks behind its probes.
 
-    A check that takes over `timeout` seconds fails. An `async def` check runs on the event loop.
+    Checks take no arguments and raise to fail. The probe shows the message to whoever asks.
+
+    A check that takes over 5 seconds fails. An `async def` check runs on the event loop.
     Any other runs in a thread, so that it may block.
     """
 
     def __init__(self, *, timeout: float = 5.0) -> None:
-        self.liveness = Checks("liveness", timeout)
-        self.readiness = Checks("readiness", timeout)
+        self._liveness = Checks("liveness", timeout)
+        self._readiness = Checks("readiness", timeout)
         self.add_liveness("ping", _ping)
 
     def add_liveness(self, name: str, check: Check) -> None:
         """Add a check to `/healthz`. It should fail only for what a restart would mend."""
-        self.liveness.add(name, check)
+        self._liveness.add(name, check)
 
     def add_readiness(self, name: str, check: Check) -> None:
         """Add a check to `/readyz`."""
-        self.readiness.add(name, check)
+        self._readiness.add(name, check)
 
 
 async def _ping() -> None:

@@ -20,8 +20,7 @@ from ctrlpy.client.traced import connection_to
 from ctrlpy.controller.declaration import SetupError
 from ctrlpy.controller.permissions import Permission
 from ctrlpy.manager import arguments, endpoints, readiness
-from ctrlpy.manager.assembly import Assembly
-from ctrlpy.manager.assembly import Part as Part
+from ctrlpy.manager.assembly import Assembly, Part
 from ctrlpy.manager.duties import Duties
 from ctrlpy.manager.health import Health
 from ctrlpy.manager.lease import LeaseTimers
@@ -65,6 +64,8 @@ class Manager(Assembly):
             election, no Event and no leader-only runnable.
         shutdown_timeout: Seconds that running passes get to end after `stop`.
         in_sandbox: Tells plugins that no real cluster is behind `config`.
+        timers: Those of connections, requests and watches.
+        lease_timers: Those of leader election.
     """
 
     def __init__(
@@ -96,7 +97,9 @@ class Manager(Assembly):
         ):
             raise SetupError(fault)
         self.config = config = config or Config.load()
+        """The cluster, and the credentials for it."""
         self.health = Health()
+        """Takes further liveness and readiness checks."""
         self.addresses: dict[str, str] = {}
         """The `host:port` bound for "metrics", "health" and "debug", once running."""
         self._connection = connection_to(config, timers)

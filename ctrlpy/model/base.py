@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import msgspec
 from pydantic import ConfigDict, Field, ValidationError
 
-from ctrlpy.model.decoding import DecodeError, decode
+from ctrlpy.model.decoding import decode, explained
 from ctrlpy.model.encoding import WireModel, encode_model, encode_value, holds_bytes, text_as_bytes
 
 
@@ -58,7 +58,7 @@ class Model(WireModel):
         try:
             return decode(cls, raw)
         except ValidationError as error:
-            raise DecodeError.explaining(error, cls, raw) from None
+            raise explained(error, cls, raw) from None
 
     def to_dict(self) -> dict[str, Any]:
         """The wire form, sharing nothing with this object."""

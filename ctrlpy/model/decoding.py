@@ -1,7 +1,7 @@
 """From JSON to models, with errors that name fields and never quote values."""
 
 from collections.abc import Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from pydantic import BaseModel, ValidationError
@@ -14,20 +14,20 @@ _MOST_FIELDS_NAMED = 5
 class DecodeError(ValueError):
     """An object does not fit its model."""
 
-    @classmethod
-    def explaining(cls, error: ValidationError, model: type[BaseModel], raw: bytes) -> Self:
-        data = msgspec.json.decode(raw)
-        # A validator's own text may quote the value, and the value may be secret.
-        definition = getattr(model, "definition", None)
-        secret = (definition.gvk.kind if definition else model.__name__) == "Secret"
-        faults: dict[str, str] = {}
-        for fault in error.errors(include_input=False):
-            path = _within(data, fault["loc"])
-            if fault["type"] == "missing":
-                path.append(fault["loc"][-1])
-            faults.setdefault(_dotted(path), "invalid value" if secret else fault["msg"])
-        named = [f"{path}: {text}" for path, text in faults.items()][:_MOST_FIELDS_NAMED]
-        return cls(f"{_subject(data)} does not fit {model.__name__}: {'; '.join(named)}")
+
+def explained(error: ValidationError, model: type[BaseModel], raw: bytes) -> DecodeError:
+    data = msgspec.json.decode(raw)
+    # A validator's own text may quote the value, and the value may be secret.
+    definition = getattr(model, "definition", None)
+    secret = (definition.gvk.kind if definition else model.__name__) == "Secret"
+    faults: dict[str, str] = {}
+    for fault in error.errors(include_input=False):
+        path = _within(data, fault["loc"])
+        if fault["type"] == "missing":
+            path.append(fault["loc"][-1])
+        faults.setdefault(_dotted(path), "invalid value" if secret else fault["msg"])
+    named = [f"{path}: {text}" for path, text in faults.items()][:_MOST_FIELDS_NAMED]
+    return DecodeError(f"{_subject(data)} does not fit {model.__name__}: {'; '.join(named)}")
 
 
 def decode(model: type[M], raw: bytes) -> M:

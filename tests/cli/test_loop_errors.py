@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from ctrlpy.cli.session import _report_loop_error
+from ctrlpy.cli.eventloop import _report_loop_error
 
 
 @pytest.mark.parametrize(

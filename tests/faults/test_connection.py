@@ -10,7 +10,7 @@ from ctrlpy.cache import listing
 from ctrlpy.testing import eventually
 from tests.faults.mirror import converged, edit, gadget, lists, watches
 from tests.faults.processes import LONG_LEASE, probe, ready, unready
-from tests.widgets import named, writes_since
+from tests.widgets import named
 
 PATIENT = Timers(retry=0.01)
 
@@ -129,7 +129,7 @@ async def test_errors_fail_readiness_but_end_no_watch_and_delete_nothing(
 
 
 async def test_a_create_whose_answer_is_lost_is_not_made_twice(
-    sandbox, client, namespace, proxy, start, done
+    recorder, client, namespace, proxy, start, done
 ):
     await start(timers=PATIENT)
     await eventually(lambda: watches(proxy, "configmaps"))
@@ -138,7 +138,7 @@ async def test_a_create_whose_answer_is_lost_is_not_made_twice(
     await client.create(gadget("a", namespace))
     await eventually(done, timeout=15)
     assert lost.hits == 1
-    assert writes_since(sandbox, 0, namespace).count(("create", "configmaps")) == 1
+    assert recorder.writes(namespace=namespace).count(("create", "configmaps")) == 1
 
 
 class Onlooker(Reconciler[Secret]):

@@ -12,11 +12,11 @@ from ctrlpy.testing import eventually
 from tests.faults.accounts import grant, kubeconfig_with, token_of
 from tests.faults.mirror import converged, edit, gadget
 from tests.faults.processes import probe, ready, unready
-from tests.widgets import named, requests_since
+from tests.widgets import named
 
 
 async def test_a_pod_elects_and_logs_json_by_default_and_follows_its_rotated_token(
-    sandbox, client, namespace, proxy, spawn, tmp_path
+    sandbox, recorder, client, namespace, proxy, spawn, tmp_path
 ):
     await grant(client, namespace)
     (tmp_path / "token").write_text(await token_of(client, "old", namespace))
@@ -35,10 +35,10 @@ async def test_a_pod_elects_and_logs_json_by_default_and_follows_its_rotated_tok
     (tmp_path / "token").write_text(await token_of(client, "new", namespace))
     # The server would go on accepting a revoked token from its cache for ten seconds.
     refusal = proxy.respond(401, method="PATCH", count=1)
-    mark = len(sandbox.requests())
+    recorder.mark()
     await edit(client, obj, k="new")
     await eventually(lambda: converged(client, namespace))
-    writes = [r for r in requests_since(sandbox, mark, namespace) if r.verb == "patch"]
+    writes = [r for r in recorder.requests(namespace=namespace) if r.verb == "patch"]
     assert {r.user for r in writes} == {"admin", f"system:serviceaccount:{namespace}:new"}
     assert refusal.hits == 1
     assert not operator.lines("pass failed")

@@ -7,7 +7,7 @@ from ctrlpy.api.coordination_v1 import Lease
 from ctrlpy.testing import eventually
 from tests.faults.mirror import converged, gadget
 from tests.faults.processes import LONG_LEASE, START_SECONDS
-from tests.widgets import Gadget, writes_since
+from tests.widgets import Gadget
 
 
 async def holder(client, namespace):
@@ -15,7 +15,7 @@ async def holder(client, namespace):
 
 
 async def test_sigterm_drains_the_running_pass_takes_no_other_and_releases_the_lease_last(
-    sandbox, client, namespace, spawn, tmp_path
+    recorder, client, namespace, spawn, tmp_path
 ):
     await client.create(gadget("a", namespace, gate=tmp_path / "gate"))
     await client.create(gadget("b", namespace))
@@ -29,7 +29,7 @@ async def test_sigterm_drains_the_running_pass_takes_no_other_and_releases_the_l
     gadgets = await client.list(Gadget, namespace=namespace)
     assert [each.status.observed_generation for each in gadgets] == [1, None]
     assert not await holder(client, namespace)
-    assert writes_since(sandbox, 0, namespace)[-1] == ("update", "leases")
+    assert recorder.writes(namespace=namespace)[-1] == ("update", "leases")
 
 
 async def test_a_pass_that_never_ends_is_cancelled_at_the_deadline(
@@ -64,7 +64,7 @@ async def test_a_blocked_event_loop_is_named_and_a_second_signal_still_exits(
 
 
 async def test_a_kill_after_every_single_write_leaves_no_duplicate_and_no_leak(
-    sandbox, client, namespace, proxy, spawn
+    recorder, client, namespace, proxy, spawn
 ):
     for method in ("POST", "PATCH", "DELETE"):
         proxy.hold_responses(method=method)
@@ -87,7 +87,7 @@ async def test_a_kill_after_every_single_write_leaves_no_duplicate_and_no_leak(
     for _step in ("one child", "the other", "finalizer"):
         await write_once_and_die()
     await converged(client, namespace)
-    assert writes_since(sandbox, 0, namespace).count(("create", "configmaps")) == 1
+    assert recorder.writes(namespace=namespace).count(("create", "configmaps")) == 1
 
 
 async def test_failures_exit_with_1_and_wrong_usage_with_2(client, namespace, spawn):

@@ -5,11 +5,10 @@ import signal
 from ctrlpy.testing import eventually
 from tests.faults.mirror import converged, edit, gadget, watches
 from tests.faults.processes import LONG_LEASE, SHORT_LEASE
-from tests.widgets import writes_since
 
 
 async def test_a_warm_standby_takes_over_after_a_stop_and_first_sees_the_last_write(
-    sandbox, client, namespace, proxy, spawn
+    recorder, client, namespace, proxy, spawn
 ):
     leader = spawn(lease_timers=LONG_LEASE)
     await leader.logs("leader-only runnable started")
@@ -29,7 +28,7 @@ async def test_a_warm_standby_takes_over_after_a_stop_and_first_sees_the_last_wr
     await standby.logs("leader-only runnable started")
     await edit(client, obj, k="new")
     await eventually(lambda: converged(client, namespace), timeout=15)
-    assert writes_since(sandbox, 0, namespace).count(("create", "configmaps")) == 1
+    assert recorder.writes(namespace=namespace).count(("create", "configmaps")) == 1
 
 
 async def test_a_frozen_leader_is_replaced_and_once_thawed_writes_nothing_and_fails(

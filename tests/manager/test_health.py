@@ -9,11 +9,11 @@ from ctrlpy.manager.health import Health
 
 
 async def failures(health):
-    return await health.readiness.failures(health.readiness.names)
+    return await health._readiness.failures(health._readiness.names)
 
 
 async def test_a_new_process_is_live():
-    liveness = Health().liveness
+    liveness = Health()._liveness
     assert liveness.names == ["ping"]
     assert await liveness.failures(["ping"]) == {}
 

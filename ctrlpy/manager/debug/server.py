@@ -23,7 +23,7 @@ def serve_debug(inspector: Inspector, address: str) -> AbstractAsyncContextManag
     """Yields the `host:port` that was bound."""
     views = {"/": _page, "/status": _status, "/explain": _explain}
     routes = {path: functools.partial(_answer, inspector, view) for path, view in views.items()}
-    return endpoints._serve("the debug endpoint", address, routes)
+    return endpoints.serve("the debug endpoint", address, routes)
 
 
 async def _answer(

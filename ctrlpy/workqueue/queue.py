@@ -1,4 +1,4 @@
-"""A queue of keys that knows nothing of Kubernetes.
+"""`WorkQueue`, which decides whose turn it is.
 
 Rules:
 - A key waits at most once and is with at most one worker. Added while a worker has it, it is held
@@ -12,23 +12,17 @@ The queue belongs to one event loop at a time and is not thread-safe.
 """
 
 import asyncio
-import contextvars
-import heapq
-import itertools
 import math
 import random
-import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 from ctrlpy.telemetry import metrics
-
-__all__ = ["Item", "QueueClosed", "WorkQueue"]
-
-K = TypeVar("K", bound=Hashable)
+from ctrlpy.workqueue.lanes import Entry, K, Lane, discard
+from ctrlpy.workqueue.timers import Timers, loop_time
 
 _MAX_REASONS = 8
 _FRESH_TURNS = 8
@@ -42,134 +36,15 @@ class QueueClosed(Exception):
 
 
 @dataclass(slots=True, frozen=True)
-class Item(Generic[K]):
+class WorkItem(Generic[K]):
     """A key that a worker now holds, until it calls `done`."""
 
     key: K
+    """The key itself."""
     reasons: tuple[str, ...]
     """The first few distinct reasons it was queued for."""
     waited: float
     """Seconds since it became due."""
-
-
-@dataclass(slots=True)
-class _Entry(Generic[K]):
-    key: K
-    group: Hashable
-    fresh: bool
-    reasons: tuple[str, ...]
-    at: float
-    """When the key is due, became due or was handed out."""
-
-
-def _now() -> float:
-    try:
-        return asyncio.get_running_loop().time()
-    except RuntimeError:
-        return time.monotonic()
-
-
-class _Lane(Generic[K]):
-    """Keys ready for a worker, by group."""
-
-    def __init__(self) -> None:
-        self.groups: OrderedDict[Hashable, OrderedDict[K, _Entry[K]]] = OrderedDict()
-
-    def push(self, entry: _Entry[K]) -> None:
-        if (keys := self.groups.get(entry.group)) is None:
-            keys = self.groups[entry.group] = OrderedDict()
-        keys[entry.key] = entry
-
-    def peek(self) -> _Entry[K]:
-        return next(iter(next(iter(self.groups.values())).values()))
-
-    def pop(self) -> _Entry[K]:
-        entry = self.peek()
-        self.groups.move_to_end(entry.group)
-        self.remove(entry)
-        return entry
-
-    def remove(self, entry: _Entry[K]) -> None:
-        keys = self.groups[entry.group]
-        del keys[entry.key]
-        if not keys:
-            _discard(self.groups, entry.group)
-
-
-def _discard(table: dict[Any, Any], key: Hashable) -> None:
-    # A dict keeps the size of its busiest moment unless it is cleared.
-    if table.pop(key, None) is not None and not table:
-        table.clear()
-
-
-class _Timers(Generic[K]):
-    """Every key's timer, behind one timer of the event loop."""
-
-    def __init__(self, on_due: Callable[[_Entry[K]], None]) -> None:
-        self.pending: dict[K, _Entry[K]] = {}
-        self._on_due = on_due
-        self._heap: list[tuple[float, int, _Entry[K]]] = []
-        self._order = itertools.count()
-        self._alarm: asyncio.TimerHandle | None = None
-        self._alarm_at = math.inf
-        self._loop: asyncio.AbstractEventLoop | None = None
-
-    def set(self, entry: _Entry[K]) -> None:
-        if (earlier := self.pending.get(entry.key)) is not None:
-            earlier.fresh = entry.fresh = earlier.fresh or entry.fresh
-            if earlier.at <= entry.at:
-                return
-        self.pending[entry.key] = entry
-        heapq.heappush(self._heap, (entry.at, next(self._order), entry))
-        self._sweep()
-        self.arm()
-
-    def cancel(self, key: K) -> None:
-        if self.pending.pop(key, None) is not None:
-            self._sweep()
-
-    def clear(self) -> None:
-        self.pending.clear()
-        self._heap.clear()
-        self._disarm()
-
-    def arm(self) -> None:
-        if not self._heap:
-            return
-        try:
-            loop = asyncio.get_running_loop()
-        except RuntimeError:
-            return  # The first `get` arms it.
-        if loop is not self._loop or self._heap[0][0] < self._alarm_at:
-            self._disarm()
-            self._loop, self._alarm_at = loop, self._heap[0][0]
-            # The caller's context would keep its whole pass alive for as long as the timer.
-            self._alarm = loop.call_at(self._alarm_at, self._ring, context=contextvars.Context())
-
-    def _disarm(self) -> None:
-        if self._alarm is not None:
-            self._alarm.cancel()
-        self._alarm, self._alarm_at = None, math.inf
-
-    def _ring(self) -> None:
-        now = max(_now(), self._alarm_at)  # A loop may run a timer one clock tick early.
-        self._disarm()
-        while self._heap and self._heap[0][0] <= now:
-            entry = heapq.heappop(self._heap)[2]
-            if self.pending.get(entry.key) is entry:
-                del self.pending[entry.key]
-                self._on_due(entry)
-        self._sweep()
-        self.arm()
-
-    def _sweep(self) -> None:
-        """Drop superseded timers once they outnumber the live ones."""
-        if not self.pending:
-            self.clear()
-        elif len(self._heap) > 2 * len(self.pending):
-            self._heap = [slot for slot in self._heap if self.pending.get(slot[2].key) is slot[2]]
-            heapq.heapify(self._heap)
-            self.pending = dict(self.pending)
 
 
 class _Meters:
@@ -183,7 +58,7 @@ class _Meters:
         reference = weakref.ref(queue)
 
         def ages() -> list[float]:
-            live, now = reference(), _now()
+            live, now = reference(), loop_time()
             # Copied in one step, since a scrape may come from another thread.
             return [] if live is None else [now - held.at for held in list(live._held.values())]
 
@@ -217,13 +92,13 @@ class WorkQueue(Generic[K]):
         self._group = group
         self._base_delay = base_delay
         self._max_delay = max_delay
-        self._waiting: dict[K, _Entry[K]] = {}
-        self._held: dict[K, _Entry[K]] = {}
+        self._waiting: dict[K, Entry[K]] = {}
+        self._held: dict[K, Entry[K]] = {}
         self._failures: dict[K, int] = {}
-        self._fresh: _Lane[K] = _Lane()
-        self._rest: _Lane[K] = _Lane()
+        self._fresh: Lane[K] = Lane()
+        self._rest: Lane[K] = Lane()
         self._passed_over = 0
-        self._timers: _Timers[K] = _Timers(self._enqueue)
+        self._timers: Timers[K] = Timers(self._enqueue)
         self._getters: OrderedDict[asyncio.Future[None], None] = OrderedDict()
         self._closed = False
         self._meters = _Meters(self, name) if name else None
@@ -247,7 +122,7 @@ class WorkQueue(Generic[K]):
         if self._closed:
             return
         group = self._group(key) if self._group else None
-        entry = _Entry(key, group, fresh, (reason,) if reason else (), _now())
+        entry = Entry(key, group, fresh, (reason,) if reason else (), loop_time())
         if after > 0:
             entry.at += after
             self._timers.set(entry)
@@ -272,7 +147,7 @@ class WorkQueue(Generic[K]):
 
     def forget(self, key: K) -> None:
         """Reset the failure count of `key`."""
-        _discard(self._failures, key)
+        discard(self._failures, key)
 
     def failures(self, key: K) -> int:
         """How often `key` was retried since it was last forgotten."""
@@ -283,9 +158,9 @@ class WorkQueue(Generic[K]):
         if key in self._waiting:
             return 0.0
         timer = self._timers.pending.get(key)
-        return None if timer is None else max(timer.at - _now(), 0.0)
+        return None if timer is None else max(timer.at - loop_time(), 0.0)
 
-    async def get(self) -> Item[K]:
+    async def get(self) -> WorkItem[K]:
         """Wait for a key, and call `done` with it afterwards. A cancelled call takes no key."""
         self._timers.arm()
         if not self._must_wait():
@@ -309,7 +184,7 @@ class WorkQueue(Generic[K]):
         if (held := self._held.pop(key, None)) is None:
             raise ValueError(f"{key!r} is not with a worker: call done() once for each get()")
         if self._meters:
-            self._meters.work.observe(_now() - held.at)
+            self._meters.work.observe(loop_time() - held.at)
         if (entry := self._waiting.get(key)) is not None:
             self._offer(entry)
 
@@ -326,7 +201,7 @@ class WorkQueue(Generic[K]):
     def _must_wait(self) -> bool:
         return not (self._fresh.groups or self._rest.groups or self._closed)
 
-    def _enqueue(self, entry: _Entry[K]) -> None:
+    def _enqueue(self, entry: Entry[K]) -> None:
         waiting = self._waiting.setdefault(entry.key, entry)
         if waiting is entry:
             if self._meters:
@@ -343,7 +218,7 @@ class WorkQueue(Generic[K]):
                 self._rest.remove(waiting)
                 self._fresh.push(waiting)
 
-    def _offer(self, entry: _Entry[K]) -> None:
+    def _offer(self, entry: Entry[K]) -> None:
         (self._fresh if entry.fresh else self._rest).push(entry)
         self._wake()
 
@@ -354,7 +229,7 @@ class WorkQueue(Generic[K]):
                 getter.set_result(None)
                 return
 
-    def _next_lane(self, now: float) -> _Lane[K]:
+    def _next_lane(self, now: float) -> Lane[K]:
         if self._fresh.groups and self._rest.groups:
             aged = now - self._rest.peek().at >= _AGED_SECONDS
             if self._passed_over < (1 if aged else _FRESH_TURNS):
@@ -363,13 +238,13 @@ class WorkQueue(Generic[K]):
         self._passed_over = 0
         return self._rest if self._rest.groups else self._fresh
 
-    def _hand_out(self) -> Item[K]:
-        now = _now()
+    def _hand_out(self) -> WorkItem[K]:
+        now = loop_time()
         entry = self._next_lane(now).pop()
-        _discard(self._waiting, entry.key)
+        discard(self._waiting, entry.key)
         self._timers.cancel(entry.key)
         waited, entry.at = max(now - entry.at, 0.0), now
         self._held[entry.key] = entry
         if self._meters:
             self._meters.wait.observe(waited)
-        return Item(entry.key, entry.reasons, waited)
+        return WorkItem(entry.key, entry.reasons, waited)
