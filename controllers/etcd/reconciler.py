@@ -7,13 +7,11 @@ from typing import TypeVar
 from controllers.etcd import checks, children, secrets, status
 from controllers.etcd.layout import Layout, Slot, choose_workload, plan, standard_names
 from controllers.etcd.models import FINALIZER, Etcd
-from controllers.etcd.takeover import takeover, was_applied
 from ctrlpy import (
     AlreadyExists,
     Builder,
     ByAnnotations,
     ByReference,
-    Invalid,
     Ownership,
     OwnershipError,
     PatchHelper,
@@ -23,6 +21,7 @@ from ctrlpy import (
     Request,
     Resource,
     Result,
+    RetryError,
     Selector,
     SelectorError,
     TerminalError,
@@ -153,22 +152,15 @@ class EtcdReconciler(Reconciler[Etcd]):
                 await self.client.delete(duplicate, if_unchanged=True)
         current = slot.kept or await self.client.find(type(wanted), slot.name, etcd.namespace)
         if current and current.deleting:
-            raise OwnershipError(f"{current} is being deleted; it is created again once it is gone")
+            raise RetryError(f"{current} is being deleted; it is created again once it is gone")
         if current and not slot.kept:
             raise OwnershipError(
                 f"{current} holds a name that {etcd} needs, but cannot be claimed for that use; "
                 "delete it or, if it has no other owner, make spec.selector match it"
             )
         ownership = _ownership(type(wanted))
-        if current is None or was_applied(current, self.name):
-            try:
-                return await self.client.apply(wanted, owner=etcd, ownership=ownership)
-            except Invalid:
-                if not (current and takeover(current, self.name)):
-                    raise
-        if current and (patch := takeover(current, self.name)):
-            await self.client.patch(current, patch, if_unchanged=True)
-        return await self.client.apply(wanted, owner=etcd, ownership=ownership)
+        # Only what was claimed is taken over: the cache may have yet to see a stranger's object.
+        return await self.client.apply(wanted, owner=etcd, ownership=ownership, adopt=bool(current))
 
     async def _unstick_rollout(self, workload: StatefulSet) -> None:
         """A rolling update waits for a broken pod, even when the new revision would mend it."""

@@ -7,15 +7,12 @@ same configuration, and our entry still lists every field of it, nothing has dri
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
-from ctrlpy.model.mergepatch import same
-
-Fields = Mapping[str, Any]
-"""A tree in the server's FieldsV1 format."""
+from ctrlpy.client.fieldsets import Fields, contains, has_parts, identifies, items
 
 _IDENTITY = ("name", "namespace", "uid", "resourceVersion")
 _ANNOTATION_NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
@@ -56,7 +53,7 @@ def agrees(
         applied = (live["metadata"].get("annotations") or {}).get(name)
         if applied != content["metadata"]["annotations"][name]:
             return False
-    elif not _contains(live, content) or (ours and _any_dropped(content, live, ours, others)):
+    elif not contains(live, content) or (ours and _any_dropped(content, live, ours, others)):
         return False
     return all(_holds(key, value, live, ours, others) for key, value in content.items())
 
@@ -79,9 +76,9 @@ def _holds(
 def _owned(wanted: Any, live: Any, ours: Fields, others: Sequence[Fields]) -> bool:
     if not wanted or not isinstance(wanted, dict | list):
         return True
-    if not ours.keys() - {"."}:
+    if not has_parts(ours):
         # Either we own it whole, or it is owned in parts and we have lost them all.
-        if any(fields.keys() - {"."} for fields in others):
+        if any(map(has_parts, others)):
             return False
         if isinstance(wanted, list):
             return bool(live)
@@ -90,12 +87,12 @@ def _owned(wanted: Any, live: Any, ours: Fields, others: Sequence[Fields]) -> bo
         return bool(present) and all(key in present for key, value in wanted.items() if value)
     if isinstance(wanted, dict):
         return _owned_fields(wanted, live if isinstance(live, dict) else {}, ours, others)
-    items = live if isinstance(live, list) else []
+    present = live if isinstance(live, list) else []
     # The item that spells out all its keys goes first, or one that leaves some to the server's
     # defaults could be taken for it.
-    unclaimed = dict(_items(ours))
+    unclaimed = dict(items(ours))
     exact_first = sorted(wanted, key=lambda item: not _spells_out(item, unclaimed.values()))
-    return all(_claim_item(item, unclaimed, items, ours, others) for item in exact_first)
+    return all(_claim_item(item, unclaimed, present, ours, others) for item in exact_first)
 
 
 def _owned_fields(
@@ -105,34 +102,21 @@ def _owned_fields(
 
 
 def _spells_out(item: Any, identities: Iterable[Any]) -> bool:
-    return any(_contains(item, identity) for identity in identities)
+    return any(contains(item, identity) for identity in identities)
 
 
 def _claim_item(
     wanted: Any, unclaimed: dict[str, Any], live: list[Any], ours: Fields, others: Sequence[Fields]
 ) -> bool:
     for step, identity in unclaimed.items():
-        if not _identifies(identity, wanted):
+        if not identifies(identity, wanted):
             continue
-        stored = next((item for item in live if _contains(item, identity)), None)
+        stored = next((item for item in live if contains(item, identity)), None)
         theirs = [fields[step] for fields in others if step in fields]
         if step.startswith("v:") or _owned(wanted, stored, ours[step], theirs):
             del unclaimed[step]
             return True
     return False
-
-
-def _items(fields: Fields) -> Iterator[tuple[str, Any]]:
-    for step in fields:
-        if step.startswith(("k:", "v:")):
-            yield step, msgspec.json.decode(step[2:])
-
-
-def _identifies(identity: Any, item: Any) -> bool:
-    if isinstance(identity, dict) and isinstance(item, dict):
-        # A key that the item leaves out, such as a port's protocol, was defaulted.
-        return all(item.get(key, value) == value for key, value in identity.items())
-    return same(identity, item)
 
 
 def _is_hollow(value: Any) -> bool:
@@ -141,19 +125,10 @@ def _is_hollow(value: Any) -> bool:
     return value is None or value == []
 
 
-def _contains(live: Any, wanted: Any) -> bool:
-    if isinstance(wanted, dict) and isinstance(live, dict | None):
-        return all(_contains((live or {}).get(key), value) for key, value in wanted.items())
-    if isinstance(wanted, list) and isinstance(live, list | None):
-        return all(any(_contains(item, each) for item in live or ()) for each in wanted)
-    # The server leaves out some zero values.
-    return same(live, wanted) or (live is None and not wanted)
-
-
 def _any_dropped(wanted: Any, live: Any, ours: Fields, others: Sequence[Fields]) -> bool:
     """Whether something that we own is no longer wanted."""
     if not ours:
-        owned_whole = not any(fields.keys() - {"."} for fields in others)
+        owned_whole = not any(map(has_parts, others))
         return owned_whole and not _exactly(live, wanted)
 
     def inside(step: str, part: Any, stored: Any) -> bool:
@@ -161,9 +136,9 @@ def _any_dropped(wanted: Any, live: Any, ours: Fields, others: Sequence[Fields])
         return _any_dropped(part, stored, ours[step], theirs)
 
     if isinstance(wanted, list):
-        for step, key in _items(ours):
-            stored = next((item for item in live or () if _contains(item, key)), None)
-            if all(inside(step, item, stored) for item in wanted if _identifies(key, item)):
+        for step, key in items(ours):
+            stored = next((item for item in live or () if contains(item, key)), None)
+            if all(inside(step, item, stored) for item in wanted if identifies(key, item)):
                 return True
         return False
     return any(
@@ -180,4 +155,4 @@ def _exactly(live: Any, wanted: Any) -> bool:
         return all(_exactly(live.get(key), wanted.get(key)) for key in live.keys() | wanted.keys())
     if isinstance(live, list) and isinstance(wanted, list):
         return len(live) == len(wanted) and all(map(_exactly, live, wanted))
-    return _contains(live, wanted)
+    return contains(live, wanted)

@@ -7,6 +7,7 @@ import msgspec
 
 from ctrlpy import owners
 from ctrlpy.cache.entry import Entry
+from ctrlpy.client import takeover
 from ctrlpy.client.agreement import agrees, digest, digest_annotation
 from ctrlpy.client.reader import Reader
 from ctrlpy.client.target import Target
@@ -104,7 +105,7 @@ async def apply(
             dry_run=dry_run,
         )
         try:
-            return await writer.change(write)
+            return await takeover.send(writer, write, adopt=adopt)
         except (Conflict, AlreadyExists):
             if not attempts_left:
                 raise

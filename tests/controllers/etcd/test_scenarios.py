@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import aiohttp
 import anyio
@@ -219,7 +220,9 @@ async def test_a_stateful_set_that_stops_matching_is_released_and_its_name_clash
 
 
 @pytest.mark.parametrize("fate", ["is being deleted", "created again"])
-async def test_an_etcd_that_only_the_cache_remembers_adopts_nothing(world, client, proxy, fate):
+async def test_an_etcd_that_only_the_cache_remembers_adopts_nothing(
+    world, client, proxy, caplog, fate
+):
     operator = await world.operate(kubeconfig=proxy.kubeconfig)
     await world.etcd()
     etcd = await world.until(lambda etcd: etcd.status.replicas)
@@ -228,9 +231,10 @@ async def test_an_etcd_that_only_the_cache_remembers_adopts_nothing(world, clien
     await client.delete(etcd)
     if fate == "created again":
         await client.patch(etcd, {"metadata": {"finalizers": None}})
-        await world.etcd()
+        # The operator soon learns of the namesake, which must have no claim of its own.
+        await world.etcd(selector={"matchLabels": {"instance": "main"}})
     orphan = await world.config_map("orphan")
-    await eventually(lambda: fate in str(operator.manager.report()))
+    await eventually(lambda: re.search(f"cannot adopt .*/orphan: .*{fate}", caplog.text))
     assert not [r for r in proxy.requests if r.path.endswith("/orphan")]
     assert await world.get(ConfigMap, "orphan") == orphan
 

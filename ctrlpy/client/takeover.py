@@ -1,0 +1,99 @@
+"""Sends an apply, first taking the fields of others that it has to remove.
+
+Fields are taken only once a dry run has shown that the server accepts the object without them, so
+a faulty apply costs nobody anything.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from ctrlpy.cache.entry import Entry
+from ctrlpy.client.fieldsets import Fields, union
+from ctrlpy.client.leftovers import Leftovers
+from ctrlpy.client.write import MERGE_PATCH, Write
+from ctrlpy.client.writer import Writer
+from ctrlpy.model import mergepatch
+from ctrlpy.rest import ApiError, BadRequest, Forbidden, Invalid, NotFound
+from ctrlpy.telemetry.logs import get_logger
+
+log = get_logger(__name__)
+
+
+async def send(writer: Writer, write: Write, *, adopt: bool) -> Entry:
+    """`write` is an apply, with the stored object in `before` if there is one."""
+    existing = write.before
+    if existing is None or write.target.subresource:
+        return await writer.change(write)
+    if adopt and (entry := await _Takeover(writer, write, existing).adopt()):
+        return entry
+    try:
+        return await writer.change(write)
+    except Invalid as refusal:
+        if entry := await _Takeover(writer, write, existing).repair(refusal, adopt=adopt):
+            return entry
+        raise
+
+
+class _Takeover:
+    """Its two ways return the applied object, or None if they have changed nothing."""
+
+    def __init__(self, writer: Writer, write: Write, existing: Entry) -> None:
+        self._writer, self._write, self._existing = writer, write, existing
+        self._live = msgspec.json.decode(existing.raw)
+        self._leftovers = Leftovers(self._live, write.body, writer.field_manager)
+
+    async def adopt(self) -> Entry | None:
+        if not (taken := self._leftovers.of_predecessors()):
+            return None
+        trial = await self._try(taken)
+        if isinstance(trial, Invalid) and (more := self._in_the_way(trial)):
+            taken = union([taken, more])
+            trial = await self._try(taken)
+        if isinstance(trial, ApiError):
+            log.warning("adopting leaves the former fields in place", error=str(trial))
+            return None
+        return await self._take(taken, trial)
+
+    async def repair(self, refusal: Invalid, *, adopt: bool) -> Entry | None:
+        ours = adopt or self._leftovers.applied_before
+        if not (ours and (taken := self._in_the_way(refusal))):
+            return None
+        trial = await self._try(taken)
+        return None if isinstance(trial, ApiError) else await self._take(taken, trial)
+
+    def _in_the_way(self, refusal: Invalid) -> Fields:
+        return self._leftovers.in_the_way(refusal.details.get("causes") or ())
+
+    async def _try(self, taken: Fields) -> Entry | ApiError:
+        try:
+            return await self._writer.change(replace(self._as_patch(taken), dry_run=True))
+        except (BadRequest, Forbidden, Invalid, NotFound) as refusal:
+            return refusal
+
+    async def _take(self, taken: Fields, trial: Entry) -> Entry:
+        write, writer = self._write, self._writer
+        if write.dry_run:
+            return trial
+        if writer.cluster.dry_run:
+            return await writer.change(self._as_patch(taken))
+        entries = self._leftovers.managed_fields(taken)
+        moved = await writer.change(self._patch({"metadata": {"managedFields": entries}}))
+        version = moved.resource_version
+        body = write.body | {"metadata": write.body["metadata"] | {"resourceVersion": version}}
+        return await writer.change(replace(write, body=body, based_on=version, before=moved))
+
+    def _as_patch(self, taken: Fields) -> Write:
+        return self._patch(mergepatch.diff(self._live, self._leftovers.outcome(taken)))
+
+    def _patch(self, patch: dict[str, Any]) -> Write:
+        version = self._existing.resource_version
+        return Write(
+            verb="patch",
+            target=self._write.target,
+            body=patch | {"metadata": patch.get("metadata", {}) | {"resourceVersion": version}},
+            content_type=MERGE_PATCH,
+            based_on=version,
+            before=self._existing,
+        )

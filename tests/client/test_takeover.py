@@ -1,0 +1,183 @@
+"""What an apply takes from other field managers, and what it leaves them."""
+
+import pytest
+
+from ctrlpy import Invalid, Reconciler
+from ctrlpy.api.apps_v1 import Deployment
+from ctrlpy.api.core_v1 import ConfigMap, Secret, Service
+from tests.widgets import named
+
+POD = "/spec/template/spec"
+APP = f"{POD}/containers/0"
+HTTP = {"name": "http", "port": 80}
+
+
+def service(namespace, *ports, **spec):
+    metadata = {"name": "s", "namespace": namespace}
+    return Service.from_dict({"metadata": metadata, "spec": {"ports": list(ports), **spec}})
+
+
+def deployment(namespace, *sidecars, replicas=None, **container):
+    container = {
+        "name": "app",
+        "image": "app:1",
+        "env": [{"name": "A", "value": "1"}],
+        "ports": [{"name": "http", "containerPort": 80}],
+        "readinessProbe": {"httpGet": {"port": 80}},
+        **container,
+    }
+    pod = {"containers": [container, *sidecars], "volumes": [{"name": "v", "emptyDir": {}}]}
+    spec = {
+        "selector": {"matchLabels": {"app": "a"}},
+        "strategy": {"type": "Recreate"},
+        "template": {"metadata": {"labels": {"app": "a"}}, "spec": pod},
+    } | ({"replicas": replicas} if replicas else {})
+    return Deployment.from_dict({"metadata": {"name": "d", "namespace": namespace}, "spec": spec})
+
+
+def put(path, value):
+    return {"op": "add", "path": path, "value": value}
+
+
+def swap(path, value):
+    return {"op": "replace", "path": path, "value": value}
+
+
+async def edit(client, obj, *operations, by="kubectl-edit"):
+    return await client.with_field_manager(by).patch(obj, operations, strategy="json")
+
+
+async def stored(client, obj):
+    return await client.get(type(obj), *obj.key)
+
+
+async def test_an_edited_port_is_put_back_and_an_added_one_stays(recorder, client, namespace):
+    wanted = service(namespace, HTTP)
+    first = await client.apply(wanted)
+    await edit(client, first, put("/spec/ports/-", {"name": "mesh", "port": 15}), by="mesh")
+    edited = await edit(client, first, put("/spec/ports/0/port", 81))
+    forecast = await client.apply(wanted, dry_run=True)
+    assert await stored(client, first) == edited
+    for result in (forecast, await client.apply(wanted)):
+        assert {port.name: port.port for port in result.spec.ports} == {"http": 80, "mesh": 15}
+        assert result.spec.cluster_ip == first.spec.cluster_ip
+    recorder.mark()
+    await client.apply(wanted)
+    assert recorder.writes(namespace=namespace) == []
+
+
+async def test_an_edited_port_without_a_name_is_put_back(client, namespace):
+    first = await client.apply(service(namespace, {"port": 80}))
+    await edit(client, first, put("/spec/ports/0/port", 81))
+    assert (await client.apply(service(namespace, {"port": 80}))).spec == first.spec
+
+
+FROM_FIELD = {"name": "A", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}
+
+
+@pytest.mark.parametrize(
+    "drift",
+    [
+        swap(f"{APP}/ports/0/containerPort", 81),
+        swap(f"{APP}/readinessProbe", {"exec": {"command": ["true"]}}),
+        swap(f"{APP}/env/0", FROM_FIELD),
+        swap(f"{POD}/volumes/0", {"name": "v", "configMap": {"name": "c"}}),
+        swap("/spec/strategy/type", "RollingUpdate"),
+    ],
+    ids=lambda drift: drift["path"].removeprefix(POD),
+)
+async def test_an_edit_that_clashes_is_undone_and_nothing_else(drift, client, namespace):
+    first = await client.apply(deployment(namespace))
+    limits = put(f"{APP}/resources", {"limits": {"cpu": "2"}})
+    tuned = await edit(client, first, limits, put("/spec/replicas", 5))
+    await edit(client, first, drift)
+    assert (await client.apply(deployment(namespace), dry_run=True)).spec == tuned.spec
+    assert (await client.apply(deployment(namespace))).spec == tuned.spec
+
+
+async def test_an_apply_that_is_faulty_itself_takes_nothing(client, namespace):
+    first = await client.apply(service(namespace, HTTP))
+    edited = await edit(client, first, put("/spec/ports/0/port", 81))
+    for applier, adopt in ((client, False), (client.with_field_manager("heir"), True)):
+        with pytest.raises(Invalid, match="sessionAffinity"):
+            await applier.apply(service(namespace, HTTP, sessionAffinity="Odd"), adopt=adopt)
+    assert await stored(client, first) == edited
+
+
+async def test_a_clash_with_another_applier_or_on_a_strangers_object_is_an_error(client, namespace):
+    await client.apply(service(namespace, {"name": "other", "port": 1}))
+    theirs = await client.with_field_manager("mesh").apply(service(namespace, HTTP))
+    with pytest.raises(Invalid, match="Duplicate"):
+        await client.apply(service(namespace, HTTP | {"port": 81}))
+    assert await stored(client, theirs) == theirs
+    await client.delete(theirs)
+    await client.with_field_manager("stranger").create(service(namespace, HTTP))
+    with pytest.raises(Invalid, match="Duplicate"):
+        await client.apply(service(namespace, HTTP | {"port": 81}))
+
+
+@pytest.mark.parametrize("verb", ["create", "apply"])
+async def test_adopting_drops_the_predecessors_fields_and_spares_the_helpers(
+    verb, recorder, client, namespace
+):
+    owner = await client.create(named(ConfigMap, "owner", namespace))
+    old = deployment(namespace, {"name": "old", "image": "old"}, replicas=3, args=["--old"])
+    old.metadata.labels["team"] = "a"
+    old = await getattr(client.with_field_manager("helm"), verb)(old)
+    await edit(client, old, put(f"{POD}/containers/-", {"name": "mesh", "image": "m"}), by="mesh")
+    tuned = [{"name": "app", "resources": {"limits": {"cpu": "2"}}}]
+    tuning = {"metadata": old.key._asdict(), "spec": {"template": {"spec": {"containers": tuned}}}}
+    before = await client.with_field_manager("tuner").apply(Deployment.from_dict(tuning))
+
+    wanted = deployment(namespace, image="app:2")
+    forecast = await client.apply(wanted, owner=owner, adopt=True, dry_run=True)
+    assert await stored(client, old) == before
+    adopted = await client.apply(wanted, owner=owner, adopt=True)
+    assert forecast.spec == adopted.spec
+    app, mesh = adopted.spec.template.spec.containers
+    assert (app.image, app.args, app.resources.limits) == ("app:2", [], {"cpu": "2"})
+    assert (mesh.name, adopted.spec.replicas, adopted.metadata.labels) == ("mesh", 3, {"team": "a"})
+    recorder.mark()
+    await client.apply(wanted, owner=owner, adopt=True)
+    assert recorder.writes(namespace=namespace) == []
+
+
+async def test_only_the_first_apply_adopts(client, namespace):
+    def config(**data):
+        return named(ConfigMap, "c", namespace, data=data)
+
+    first = await client.with_field_manager("helm").create(config(a="0", old="0"))
+    assert (await client.apply(config(a="1"), adopt=True)).data == {"a": "1"}
+    await edit(client, first, put("/data/a", "2"), put("/data/theirs", "2"))
+    assert (await client.apply(config(a="1"), adopt=True)).data == {"a": "1", "theirs": "2"}
+
+
+async def test_adopting_also_undoes_an_edit_that_clashes(client, namespace):
+    old = service(namespace, HTTP, type="ClusterIP", selector={"old": "pods"})
+    old = await client.with_field_manager("helm").create(old)
+    await edit(client, old, put("/spec/ports/0/port", 81))
+    adopted = await client.apply(service(namespace, HTTP, type="ClusterIP"), adopt=True)
+    assert ([port.port for port in adopted.spec.ports], adopted.spec.selector) == ([80], {})
+
+
+async def test_adopting_keeps_what_the_server_would_not_let_go(client, namespace):
+    old = named(Secret, "s", namespace, type="example.com/own", data={"a": b"0"})
+    await client.with_field_manager("helm").create(old)
+    adopted = await client.apply(named(Secret, "s", namespace, data={"a": b"1"}), adopt=True)
+    assert (adopted.type, adopted.data) == ("example.com/own", {"a": b"1"})
+
+
+async def test_a_dry_run_plans_the_takeover_and_stores_none_of_it(client, namespace, operate):
+    class Heir(Reconciler[ConfigMap]):
+        async def reconcile(self, config):
+            wanted = service(namespace, HTTP, type="ClusterIP")
+            self.result = await self.client.apply(wanted, owner=config, adopt=True)
+
+    await client.create(named(ConfigMap, "owner", namespace))
+    old = await client.create(service(namespace, HTTP, selector={"old": "pods"}))
+    edited = await edit(client, old, put("/spec/ports/0/port", 81))
+    operator = await operate(heir := Heir(), dry_run=True)
+    await operator.settle(quiet=0.05)
+    assert ([port.port for port in heir.result.spec.ports], heir.result.spec.selector) == ([80], {})
+    assert [(each.action, each.kind) for each in operator.manager.plan()] == [("change", "Service")]
+    assert await stored(client, old) == edited
