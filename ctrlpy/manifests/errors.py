@@ -16,6 +16,13 @@ class ManifestError(ValueError):
     The message never quotes a value, since any value may belong to a Secret.
     """
 
+    problem: str
+    """What is wrong, without the place."""
+    source: str
+    """The file's path, or the name that was given to `parse_yaml`."""
+    line: int | None
+    """Counted from 1, or None if the fault has no line."""
+
     def __init__(self, problem: str, source: str, line: int | None = None) -> None:
         super().__init__(problem, source, line)
         self.problem = problem

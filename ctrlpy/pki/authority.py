@@ -22,18 +22,22 @@ _DNS_NAME = re.compile(r"(\*\.)?[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
 
 @dataclass(frozen=True, kw_only=True)
 class LeafSpec:
-    """What a leaf should be. Each of `sans` is a DNS name or an IP address.
-
-    Renewal is due `renew_before` its expiry; the default is a third of `lifetime`.
-    """
+    """What a leaf should be. One that makes no sense raises `PkiError`."""
 
     common_name: str
+    """Of 1 to 64 bytes. To Kubernetes this is the name of the user."""
     usages: Collection[Usage]
+    """One or both of "server" and "client"."""
     organizations: Collection[str] = ()
+    """To Kubernetes these are the groups of the user."""
     sans: Collection[str] = ()
+    """The DNS names and IP addresses that it is valid for. A server needs at least one."""
     lifetime: timedelta = timedelta(days=365)
+    """From being issued until it expires."""
     renew_before: timedelta | None = None
+    """How long before its expiry renewal is due. Default: a third of `lifetime`."""
     algorithm: Algorithm = "rsa"
+    """Of its key: "rsa" or "ec". A change takes effect at the next renewal."""
 
     def __post_init__(self) -> None:
         leaf = f"leaf {self.common_name!r}"
@@ -90,7 +94,7 @@ class Authority(CertifiedKey):
             .not_valid_before(now - _CLOCK_SKEW)
             .not_valid_after(now + lifetime)
         )
-        return cls(Certificate(builder.sign(key.private, hashes.SHA256())), key)
+        return cls(certificate=Certificate(builder.sign(key._private, hashes.SHA256())), key=key)
 
     async def issue(self, spec: LeafSpec, *, now: datetime | None = None) -> Leaf:
         """A leaf with a new key, valid from the authority's own start until `now + lifetime`."""
@@ -100,7 +104,7 @@ class Authority(CertifiedKey):
         usages = [oid for usage, oid in USAGES.items() if usage in spec.usages]
         builder = (
             _builder(_subject(spec.common_name, spec.organizations), key, authority=False)
-            .issuer_name(self.certificate.parsed.subject)
+            .issuer_name(self.certificate._parsed.subject)
             .not_valid_before(min(self.certificate.not_before, now))
             .not_valid_after(now + spec.lifetime)
             .add_extension(x509.ExtendedKeyUsage(usages), critical=False)
@@ -109,7 +113,8 @@ class Authority(CertifiedKey):
         if spec.sans:
             names = x509.SubjectAlternativeName(_sans(spec.sans).values())
             builder = builder.add_extension(names, critical=False)
-        return Leaf(Certificate(builder.sign(self.key.private, hashes.SHA256())), key)
+        signed = builder.sign(self.key._private, hashes.SHA256())
+        return Leaf(certificate=Certificate(signed), key=key)
 
     def renewal_reason(
         self, leaf: Leaf, spec: LeafSpec, *, now: datetime | None = None
@@ -156,11 +161,11 @@ class Authority(CertifiedKey):
         # Tools derive the identifier in different ways, so the authority's own must be copied.
         if own := extension(self.certificate, x509.SubjectKeyIdentifier):
             return x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(own)
-        return x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.private.public_key())
+        return x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key._private.public_key())
 
 
 def _builder(subject: x509.Name, key: KeyPair, *, authority: bool) -> x509.CertificateBuilder:
-    public = key.private.public_key()
+    public = key._private.public_key()
     usage = x509.KeyUsage(
         digital_signature=True,
         key_encipherment=isinstance(public, rsa.RSAPublicKey),

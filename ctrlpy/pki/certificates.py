@@ -33,22 +33,25 @@ _MALFORMED = (
 
 @dataclass(frozen=True, repr=False)
 class Certificate:
-    """An X.509 certificate. `parsed` is the certificate as the cryptography package holds it."""
+    """An X.509 certificate, from `read_bundle`, a `Leaf` or an `Authority`."""
 
-    parsed: x509.Certificate
+    _parsed: x509.Certificate
 
     @property
     def pem(self) -> bytes:
-        return self.parsed.public_bytes(Encoding.PEM)
+        """It alone, as a `CERTIFICATE` block."""
+        return self._parsed.public_bytes(Encoding.PEM)
 
     @property
     def common_name(self) -> str:
-        names = self.parsed.subject.get_attributes_for_oid(NameOID.COMMON_NAME)
+        """Of its subject, or empty. To Kubernetes this is the name of the user."""
+        names = self._parsed.subject.get_attributes_for_oid(NameOID.COMMON_NAME)
         return str(names[-1].value) if names else ""
 
     @property
     def organizations(self) -> frozenset[str]:
-        names = self.parsed.subject.get_attributes_for_oid(NameOID.ORGANIZATION_NAME)
+        """Of its subject. To Kubernetes these are the groups of the user."""
+        names = self._parsed.subject.get_attributes_for_oid(NameOID.ORGANIZATION_NAME)
         return frozenset(str(name.value) for name in names)
 
     @property
@@ -66,16 +69,18 @@ class Certificate:
 
     @property
     def not_before(self) -> datetime:
-        return self.parsed.not_valid_before_utc
+        """When it becomes valid, in UTC."""
+        return self._parsed.not_valid_before_utc
 
     @property
     def not_after(self) -> datetime:
-        return self.parsed.not_valid_after_utc
+        """When it expires, in UTC."""
+        return self._parsed.not_valid_after_utc
 
     def is_issued_by(self, issuer: "Certificate") -> bool:
         """Whether `issuer` signed it. The same name is not enough."""
         try:
-            self.parsed.verify_directly_issued_by(issuer.parsed)
+            self._parsed.verify_directly_issued_by(issuer._parsed)
         except (InvalidSignature, UnsupportedAlgorithm, ValueError, TypeError):
             return False
         return True
@@ -90,7 +95,7 @@ class Certificate:
 
 def extension(certificate: Certificate, kind: type[_Extension]) -> _Extension | None:
     try:
-        return certificate.parsed.extensions.get_extension_for_class(kind).value
+        return certificate._parsed.extensions.get_extension_for_class(kind).value
     except x509.ExtensionNotFound:
         return None
 
@@ -115,29 +120,35 @@ def bundle(certificates: Iterable[Certificate]) -> bytes:
     return b"".join(dict.fromkeys(certificate.pem for certificate in certificates))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CertifiedKey:
     """A certificate with the key that belongs to it, and any issuers stored along with it."""
 
     certificate: Certificate
+    """Its own certificate."""
     key: KeyPair
+    """The key that the certificate was issued for."""
     chain: tuple[Certificate, ...] = ()
+    """The further certificates that were stored after its own."""
 
     def __post_init__(self) -> None:
-        if self.certificate.parsed.public_key() != self.key.private.public_key():
+        if self.certificate._parsed.public_key() != self.key._private.public_key():
             raise PkiError(f"the private key does not belong to {self.certificate}")
 
     @classmethod
     def from_pem(cls, cert_pem: bytes | str, key_pem: bytes | str) -> Self:
+        """Reads a stored pair. Raises `PkiError` if either is damaged, or they do not match."""
         certificate, *chain = read_bundle(cert_pem)
-        return cls(certificate, KeyPair.from_pem(key_pem), tuple(chain))
+        return cls(certificate=certificate, key=KeyPair.from_pem(key_pem), chain=tuple(chain))
 
     @property
     def cert_pem(self) -> bytes:
+        """The certificate and then its chain, as for the `tls.crt` of a Secret."""
         return bundle((self.certificate, *self.chain))
 
     @property
     def key_pem(self) -> bytes:
+        """The private key, unencrypted, as for the `tls.key` of a Secret."""
         return self.key.key_pem
 
 

@@ -21,16 +21,16 @@ def as_bytes(pem: bytes | str) -> bytes:
 
 
 class KeyPair:
-    """An RSA or EC key. `private` is the key as the cryptography package holds it."""
+    """An RSA or EC key, from `generate` or `from_pem`."""
 
-    __slots__ = ("private",)
+    __slots__ = ("_private",)
 
     def __init__(self, private: PrivateKey) -> None:
-        self.private = private
+        self._private = private
 
     @classmethod
     async def generate(cls, *, algorithm: Algorithm = "rsa") -> Self:
-        """A new RSA 2048 or P-256 key."""
+        """A new key: RSA 2048 for "rsa", made in a worker thread, or P-256 for "ec"."""
         if algorithm == "ec":
             return cls(ec.generate_private_key(ec.SECP256R1()))
         if algorithm != "rsa":
@@ -62,19 +62,19 @@ class KeyPair:
     @property
     def key_pem(self) -> bytes:
         """The private key: PKCS#1 for RSA, SEC 1 for EC."""
-        return self.private.private_bytes(
+        return self._private.private_bytes(
             Encoding.PEM, PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
         )
 
     @property
     def public_pem(self) -> bytes:
         """The public key, as a `PUBLIC KEY` block."""
-        public = self.private.public_key()
+        public = self._private.public_key()
         return public.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
 
     def __repr__(self) -> str:
-        kind = "RSA" if isinstance(self.private, rsa.RSAPrivateKey) else "EC"
-        return f"<KeyPair {kind} {self.private.key_size}>"
+        kind = "RSA" if isinstance(self._private, rsa.RSAPrivateKey) else "EC"
+        return f"<KeyPair {kind} {self._private.key_size}>"
 
 
 def _is_consistent(key: rsa.RSAPrivateNumbers) -> bool:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -21,8 +22,7 @@ clusters:
 users:
 - name: {user}
   user:
-    client-certificate-data: {cert}
-    client-key-data: {key}
+{login}
 contexts:
 - name: {context}
   context:
@@ -57,22 +57,33 @@ class Kubeconfig:
     """One cluster and one user, joined by the current context `<user>@<cluster>`."""
 
     cluster: str
+    """The name of the cluster's entry."""
     server: str
+    """The API server, as `https://host:port`."""
     ca_pem: bytes = field(repr=False)
+    """The authorities by which the server's certificate is verified."""
     user: str
+    """The name of the user's entry. The server goes by the subject of `client` instead."""
     client: Leaf
+    """The certificate and key to log in with."""
 
     def __post_init__(self) -> None:
         _check_server(self.server)
         read_bundle(self.ca_pem)
 
     def to_yaml(self) -> bytes:
-        blobs = {"ca": self.ca_pem, "cert": self.client.cert_pem, "key": self.client.key_pem}
-        values = {name: base64.b64encode(blob).decode() for name, blob in blobs.items()}
-        values.update(cluster=self.cluster, server=self.server, user=self.user)
-        values["context"] = f"{self.user}@{self.cluster}"
-        quoted = {name: json.dumps(value, ensure_ascii=False) for name, value in values.items()}
-        return _TEMPLATE.format_map(quoted).encode()
+        """The text of the file, which holds the client's private key."""
+        login = {
+            "client-certificate-data": _base64(self.client.cert_pem),
+            "client-key-data": _base64(self.client.key_pem),
+        }
+        return kubeconfig_text(
+            cluster=self.cluster,
+            server=self.server,
+            ca_pem=self.ca_pem,
+            user=self.user,
+            login=login,
+        )
 
     @classmethod
     def from_yaml(cls, text: bytes | str) -> Self:
@@ -97,6 +108,25 @@ class Kubeconfig:
             user=context["user"],
             client=Leaf.from_pem(cert, key),
         )
+
+
+def kubeconfig_text(
+    *, cluster: str, server: str, ca_pem: bytes, user: str, login: Mapping[str, str]
+) -> bytes:
+    """`login` has the keys and values of the user's entry."""
+    values = {"cluster": cluster, "server": server, "ca": _base64(ca_pem), "user": user}
+    values["context"] = f"{user}@{cluster}"
+    quoted = {name: _quoted(value) for name, value in values.items()}
+    entry = "\n".join(f"    {key}: {_quoted(value)}" for key, value in login.items())
+    return _TEMPLATE.format(**quoted, login=entry).encode()
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _base64(blob: bytes) -> str:
+    return base64.b64encode(blob).decode()
 
 
 def _entry(config: dict[str, Any], kind: str, name: str) -> Any:

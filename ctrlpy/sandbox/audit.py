@@ -11,25 +11,36 @@ from typing import Any
 
 @dataclass(frozen=True, kw_only=True)
 class AuditRecord:
-    """One request. Parts that it did not have, such as a list's ``name``, are empty strings."""
+    """One request. Parts that it did not have, such as a list's `name`, are empty strings."""
 
     verb: str
     """As RBAC names it: get, list, watch, create, update, patch, delete or deletecollection."""
     group: str
+    """The API group, which is empty for the core group."""
     resource: str
+    """The kind's plural, such as "configmaps"."""
     subresource: str
+    """Such as "status" or "scale"."""
     namespace: str
+    """That of the object, or the one to which a list or watch was limited."""
     name: str
+    """That of the object."""
     uri: str
+    """The path and the query."""
     user: str
+    """Who made it or, with impersonation, in whose name."""
     user_agent: str
+    """The client's User-Agent header."""
     code: int
+    """The HTTP status of the response."""
     received: datetime
+    """When the request reached the server."""
     answered: datetime
     """When the response ended; for a watch, when it began."""
 
     @property
     def is_write(self) -> bool:
+        """Whether its verb is one that changes objects, even if it failed or was a dry run."""
         return self.verb in {"create", "update", "patch", "delete", "deletecollection"}
 
 

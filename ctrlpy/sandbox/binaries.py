@@ -14,18 +14,22 @@ from ctrlpy.sandbox.errors import SandboxError
 DEFAULT_VERSION = "1.34"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Binaries:
     """The paths of the programs that a sandbox runs."""
 
     etcd: Path
+    """The store."""
     kube_apiserver: Path
+    """The API server."""
     kube_controller_manager: Path
+    """It may not exist, if the programs come from `KUBEBUILDER_ASSETS`."""
     kubectl: Path
+    """The command line client."""
 
 
 def find_binaries(version: str | None) -> Binaries:
-    """Take the programs from ``KUBEBUILDER_ASSETS`` or the cache, filling the cache if need be."""
+    """Take the programs from `KUBEBUILDER_ASSETS` or the cache, filling the cache if need be."""
     version = version or os.environ.get("CTRLPY_KUBERNETES_VERSION")
     if version:
         if not re.fullmatch(r"v?\d+\.\d+(\.\d+)?", version):

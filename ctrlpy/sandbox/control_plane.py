@@ -13,6 +13,7 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -33,15 +34,15 @@ _CONTROLLER_MANAGER_USER = "system:kube-controller-manager"
 
 
 class Sandbox:
-    """A throwaway control plane on loopback. Use it in a ``with`` block, or call start and stop.
+    """A throwaway control plane on loopback. Use it in a `with` block, or call start and stop.
 
     Every method blocks, and may be called from any thread.
 
     Args:
-        kubernetes_version: Such as "1.34" or "1.34.3". Default: ``CTRLPY_KUBERNETES_VERSION``,
+        kubernetes_version: Such as "1.34" or "1.34.3". Default: `CTRLPY_KUBERNETES_VERSION`,
             else 1.34.
         controller_manager: Also run the garbage collector and the workload controllers.
-        audit: Record requests for ``requests()``.
+        audit: Record requests for `requests()`.
         api_server_args: Further flags for kube-apiserver.
     """
 
@@ -81,8 +82,11 @@ class Sandbox:
                 self._running = Processes()
                 self._resources.callback(self._running.close)
                 self._port = self._reserve_port()
-                self._write_files()
-                self._start_etcd()
+                # etcd needs none of the files, and this thread may be running an event loop.
+                with ThreadPoolExecutor(1) as thread:
+                    written = thread.submit(self._write_files)
+                    self._start_etcd()
+                    written.result()
                 self.start_api_server()
                 if self._controller_manager:
                     self.start_controller_manager()
@@ -108,18 +112,19 @@ class Sandbox:
 
     @property
     def url(self) -> str:
+        """The API server's address, which stays the same when that is restarted."""
         self._require_running()
         return f"https://127.0.0.1:{self._port}"
 
     @property
     def token(self) -> str:
-        """The bearer token of the user ``admin``, who may do anything."""
+        """The bearer token of the user `admin`, who may do anything."""
         self._require_running()
         return self._tokens[_ADMIN_USER]
 
     @property
     def kubeconfig(self) -> Path:
-        """A self-contained kubeconfig for ``admin``."""
+        """A self-contained kubeconfig for `admin`."""
         return self.directory / "kubeconfig"
 
     @property
@@ -129,6 +134,7 @@ class Sandbox:
 
     @property
     def ca_key(self) -> Path:
+        """The key of `ca_cert`, for issuing client and serving certificates."""
         return self.directory / "ca.key"
 
     @property
@@ -137,7 +143,7 @@ class Sandbox:
         return shlex.join(self._kubectl())
 
     def kubectl(self, *args: str | Path, input: str | None = None) -> str:
-        """Run kubectl as ``admin`` and return its output, or raise with its error output."""
+        """Run kubectl as `admin` and return its output, or raise with its error output."""
         result = subprocess.run(
             [*self._kubectl(), *args],
             input=input or "",
@@ -194,7 +200,11 @@ class Sandbox:
             self._processes.stop(_API_SERVER, kill=True)
 
     def start_controller_manager(self, *extra_args: str) -> None:
-        """Start kube-controller-manager, and wait until it works or stands for election."""
+        """Start kube-controller-manager, and wait until it works or stands for election.
+
+        Args:
+            extra_args: Further flags for it, such as `--leader-elect`.
+        """
         program = self.binaries.kube_controller_manager
         if not program.exists():
             raise SandboxError(
@@ -214,12 +224,12 @@ class Sandbox:
             self._processes.start(_CONTROLLER_MANAGER, command, ready=ready)
 
     def stop_controller_manager(self, *, kill: bool = False) -> None:
-        """End kube-controller-manager with SIGTERM, or with SIGKILL if ``kill`` is set."""
+        """End kube-controller-manager with SIGTERM, or with SIGKILL if `kill` is set."""
         with self._lock:
             self._processes.stop(_CONTROLLER_MANAGER, kill=kill)
 
     def backup(self) -> Path:
-        """Copy etcd's data, for ``restore``. The copy goes away with the sandbox."""
+        """Copy etcd's data, for `restore`. The copy goes away with the sandbox."""
         with self._lock:
             backup = Path(tempfile.mkdtemp(prefix="backup-", dir=self.directory))
             # etcd may acknowledge a write before logging it, but logs it before the next read.

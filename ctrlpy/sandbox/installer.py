@@ -1,4 +1,4 @@
-"""A program that installs one Kubernetes version: ``installer.py VERSION STAGING``.
+"""A program that installs one Kubernetes version: `installer.py VERSION STAGING`.
 
 It runs in its own process, so that rattler's threads and memory never enter an operator.
 """

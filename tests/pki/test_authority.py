@@ -79,11 +79,11 @@ async def test_a_bundle_trusts_the_old_authority_and_the_new(tmp_path, ca):
 
 async def test_an_authority_with_serial_zero_and_no_key_identifier_can_issue(rsa_key):
     name = x509.Name.from_rfc4514_string("CN=kubernetes")
-    public, end = rsa_key.private.public_key(), NOW + timedelta(days=9)
+    public, end = rsa_key._private.public_key(), NOW + timedelta(days=9)
     builder = x509.CertificateBuilder(name, name, public, 0, NOW.replace(tzinfo=None), end)
     builder = builder.add_extension(x509.BasicConstraints(True, None), critical=True)
     with pytest.warns(UserWarning, match="serial"):
-        pem = builder.sign(rsa_key.private, hashes.SHA256()).public_bytes(
+        pem = builder.sign(rsa_key._private, hashes.SHA256()).public_bytes(
             serialization.Encoding.PEM
         )
     ca = pki.Authority.from_pem(pem, rsa_key.key_pem)
@@ -141,11 +141,11 @@ def test_a_senseless_spec_is_refused(change, problem):
 
 def test_rsa_keys_are_written_as_pkcs1_and_also_read_as_pkcs8(rsa_key):
     form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
-    pkcs8 = rsa_key.private.private_bytes(*form, serialization.NoEncryption())
+    pkcs8 = rsa_key._private.private_bytes(*form, serialization.NoEncryption())
     assert pki.KeyPair.from_pem(pkcs8.decode().replace("\n", "\r\n")).key_pem == rsa_key.key_pem
     assert b"BEGIN RSA PRIVATE KEY" in rsa_key.key_pem
     assert b"BEGIN PUBLIC KEY" in rsa_key.public_pem
-    encrypted = rsa_key.private.private_bytes(*form, serialization.BestAvailableEncryption(b"x"))
+    encrypted = rsa_key._private.private_bytes(*form, serialization.BestAvailableEncryption(b"x"))
     with pytest.raises(pki.PkiError, match="encrypted"):
         pki.KeyPair.from_pem(encrypted)
 
@@ -188,4 +188,4 @@ async def test_the_event_loop_runs_while_a_key_is_generated(monkeypatch):
     finally:
         sys.setswitchinterval(interval)
     assert seen
-    assert task.result().private.key_size == 2048
+    assert task.result()._private.key_size == 2048

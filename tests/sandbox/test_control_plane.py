@@ -1,5 +1,4 @@
 import contextlib
-import datetime
 import http.client
 import json
 import os
@@ -10,10 +9,8 @@ import subprocess
 import sys
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
+from ctrlpy.pki import Authority, LeafSpec
 from ctrlpy.sandbox import Sandbox, SandboxError
 from ctrlpy.testing import FaultProxy, eventually
 
@@ -76,22 +73,13 @@ def test_a_service_account_token_has_only_the_rights_it_is_given(sandbox, namesp
     assert [r.code for r in sandbox.requests() if r.user.endswith(f"{namespace}:robot")] == [403]
 
 
-def test_a_client_certificate_from_the_authority_is_accepted(sandbox, tmp_path):
-    key = ec.generate_private_key(ec.SECP256R1())
-    now = datetime.datetime.now(datetime.UTC)
-    certificate = x509.CertificateBuilder(
-        issuer_name=x509.load_pem_x509_certificate(sandbox.ca_cert.read_bytes()).subject,
-        subject_name=x509.Name.from_rfc4514_string("CN=tester,O=system:masters"),
-        public_key=key.public_key(),
-        serial_number=1,
-        not_valid_before=now - datetime.timedelta(hours=1),
-        not_valid_after=now + datetime.timedelta(hours=1),
-    ).sign(serialization.load_pem_private_key(sandbox.ca_key.read_bytes(), None), hashes.SHA256())
-    pem = serialization.Encoding.PEM
-    (tmp_path / "client.pem").write_bytes(
-        certificate.public_bytes(pem)
-        + key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+async def test_a_client_certificate_from_the_authority_is_accepted(sandbox, tmp_path):
+    authority = Authority.from_pem(sandbox.ca_cert.read_bytes(), sandbox.ca_key.read_bytes())
+    spec = LeafSpec(
+        common_name="tester", organizations=["system:masters"], usages=["client"], algorithm="ec"
     )
+    leaf = await authority.issue(spec)
+    (tmp_path / "client.pem").write_bytes(leaf.cert_pem + leaf.key_pem)
     assert get(sandbox, "/api/v1/namespaces", certificate=tmp_path / "client.pem")[0] == 200
 
 
