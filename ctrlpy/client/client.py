@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypeVar, cast
 from ctrlpy.cache.entry import Entry
 from ctrlpy.cache.watch import Watch
 from ctrlpy.client import apply as applying
+from ctrlpy.client.awaiting import must_be_awaited
 from ctrlpy.client.cluster import Cluster
 from ctrlpy.client.follow import follow
 from ctrlpy.client.plan import current_plan
@@ -74,15 +75,24 @@ class Client(ReadOnlyClient):
         client._reader = self._reader
         return client
 
-    async def create(self, obj: T, *, owner: Resource | None = None, dry_run: bool = False) -> T:
-        """With `owner`, the object is controlled by it, and by default in its namespace."""
+    @must_be_awaited
+    async def create(
+        self,
+        obj: T,
+        *,
+        owner: Resource | None = None,
+        ownership: Ownership = ByReference(),  # noqa: B008 - frozen
+        dry_run: bool = False,
+    ) -> T:
+        """Raises `AlreadyExists` if the name is taken. Ownership works as in `apply`."""
         obj = _native(obj)
         resource = await self._cluster.discovery.resolve(obj.gvk)
-        body = applying.placed(obj, resource, owner)
+        body = applying.placed(obj, resource, owner, ownership)
         target = Target.of(resource, Request(obj.name, body["metadata"].get("namespace") or ""))
         write = Write(verb="create", target=target, body=body, dry_run=dry_run)
         return _like(obj, await self._writer.change(write))
 
+    @must_be_awaited
     async def update(self, obj: T, *, subresource: str | None = None, dry_run: bool = False) -> T:
         """Replace the object. Raises `Conflict` if it has changed since it was read."""
         obj = _native(obj)
@@ -97,6 +107,7 @@ class Client(ReadOnlyClient):
         )
         return _like(obj, await self._writer.change(write))
 
+    @must_be_awaited
     async def patch(
         self,
         obj: T,
@@ -133,6 +144,7 @@ class Client(ReadOnlyClient):
         )
         return _like(obj, await self._writer.change(write))
 
+    @must_be_awaited
     async def apply(
         self,
         obj: T,
@@ -164,6 +176,7 @@ class Client(ReadOnlyClient):
         )
         return _like(obj, entry)
 
+    @must_be_awaited
     async def delete(
         self,
         obj: Resource,
@@ -197,6 +210,7 @@ class Client(ReadOnlyClient):
             raise
         return True
 
+    @must_be_awaited
     async def delete_all(
         self,
         kind: type[Resource],
@@ -271,6 +285,9 @@ def _refuse_in_dry_run() -> None:
 def _native(obj: T) -> T:
     if isinstance(obj, Resource):
         return obj
+    if isinstance(obj, type):
+        name = obj.__name__
+        raise TypeError(f"pass an object, not its class: {name}(metadata=ObjectMeta(name=...))")
     if (data := to_wire(obj)) is None:
         raise TypeError(
             f"expected a Resource, got {type(obj).__name__}; for a dict use Unstructured.from_dict"

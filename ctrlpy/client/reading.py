@@ -5,9 +5,11 @@ import builtins
 import operator
 import time
 from collections.abc import Callable, Hashable, Iterable
+from types import UnionType
 from typing import Any, TypeAlias, TypeVar
 
 from ctrlpy.cache.entry import Entry
+from ctrlpy.client.awaiting import must_be_awaited
 from ctrlpy.client.reader import Filter, Reader
 from ctrlpy.model import GroupVersionKind, Labels, MetadataOnly, Request, Resource, Selector
 from ctrlpy.rest import NotFound
@@ -25,6 +27,8 @@ def gvk_of(kind: type[Resource]) -> GroupVersionKind:
     try:
         return kind.definition.gvk
     except AttributeError:
+        if isinstance(kind, UnionType):
+            raise TypeError(f"for {kind}, give a list of the versions, or one kind") from None
         raise TypeError(
             f"{kind!r} names no kind: pass a Resource class that has a group and a version, "
             'or Unstructured.of("apps/v1", "Deployment")'
@@ -32,11 +36,12 @@ def gvk_of(kind: type[Resource]) -> GroupVersionKind:
 
 
 class ReadOnlyClient:
-    """Every object returned is the caller's own, to edit freely."""
+    """The reads of a `Client`. Every object returned is the caller's own, to edit freely."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
 
+    @must_be_awaited
     async def get(self, kind: type[T], name: str, namespace: str = "") -> T:
         """Raises `NotFound` if there is no such object, and `DecodeError` if it does not fit."""
         obj = await self.find(kind, name, namespace)
@@ -45,15 +50,18 @@ class ReadOnlyClient:
             raise NotFound(f"get {subject}: not found", code=404, reason="NotFound")
         return obj
 
+    @must_be_awaited
     async def find(self, kind: type[T], name: str, namespace: str = "") -> T | None:
         """Like `get`, but None if there is no such object."""
         if not isinstance(name, str):
-            raise TypeError(f"get {kind.__name__}: pass a name and a namespace, not {name!r}")
+            hint = "write *key" if isinstance(name, Request) else f"not {name!r}"
+            raise TypeError(f"get {kind.__name__}: pass a name and a namespace; {hint}")
         entry = await self._reader.find(
             gvk_of(kind), Request(name, namespace), metadata_only=issubclass(kind, MetadataOnly)
         )
         return entry.decode(kind) if entry else None
 
+    @must_be_awaited
     async def list(
         self,
         kind: type[T],
@@ -84,6 +92,7 @@ class ReadOnlyClient:
                 pause_at = time.monotonic() + _LONGEST_STRETCH
         return objects
 
+    @must_be_awaited
     async def keys(
         self,
         kind: type[Resource],
@@ -98,6 +107,7 @@ class ReadOnlyClient:
         wanted = _filter(namespace, labels, fields, owner, index)
         return [entry.key for entry in await self._entries(kind, wanted, True)]
 
+    @must_be_awaited
     async def served(self, *versions: type[T]) -> type[T] | None:
         """The first of these that the server serves. For a watched kind, the version in use."""
         for kind in versions:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from ctrlpy.client.awaiting import must_be_awaited
 from ctrlpy.client.target import Target
 from ctrlpy.client.write import MERGE_PATCH, Verb, Write
 from ctrlpy.client.writer import Writer
@@ -19,18 +20,25 @@ class Subresource:
         self._parent = parent
         self._name = name
 
+    @must_be_awaited
     async def get(self, kind: type[T]) -> T:
+        """Read it as `kind`, such as `Scale`."""
         target = await self._target()
         connection = self._writer.cluster.connection
         response = await connection.request("GET", target.path, action=f"get {target}")
         return kind._from_json(response.body)
 
+    @must_be_awaited
     async def create(self, body: T, *, dry_run: bool = False) -> T:
+        """Post `body`, such as a `TokenRequest` or an `Eviction`, and return the answer."""
         return await self._send("create", body, dry_run)
 
+    @must_be_awaited
     async def update(self, body: T, *, dry_run: bool = False) -> T:
+        """Replace it, and return what the server stored."""
         return await self._send("update", body, dry_run)
 
+    @must_be_awaited
     async def patch(self, kind: type[T], patch: Mapping[str, Any], *, dry_run: bool = False) -> T:
         """Send a JSON merge patch."""
         target = await self._target()

@@ -122,7 +122,7 @@ class Builder:
     def watches(
         self,
         kind: Kinds[K],
-        to_requests: MapFunction[K] | None = None,
+        to_requests: MapFunction[K],
         *,
         where: Callable[[K], bool] | None = None,
         when: Callable[[K, K], bool] | None = None,
@@ -134,10 +134,22 @@ class Builder:
         """When an object of this kind changes, reconcile the keys that `to_requests` returns.
 
         The function runs for the old and the new object. It may be async and read the cache.
-        Without one, the kind is only cached.
         """
         options = {"where": where, "when": when, "optional": optional, "to_requests": to_requests}
         self._others.append(_trigger(Relation.WATCHED, kind, namespace, labels, fields, **options))
+
+    def caches(
+        self,
+        kind: Kinds[K],
+        *,
+        namespace: str | None = None,
+        labels: Labels | None = None,
+        fields: str = "",
+        optional: bool = False,
+    ) -> None:
+        """Watch a kind so that reading it costs no request. Its changes start no pass."""
+        trigger = _trigger(Relation.WATCHED, kind, namespace, labels, fields, optional=optional)
+        self._others.append(trigger)
 
     def index(self, kind: type[K], function: Callable[[K], Iterable[Hashable]]) -> None:
         """Make `client.list(kind, index=(function, value))` find objects by the values returned.

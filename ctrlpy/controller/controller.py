@@ -13,7 +13,7 @@ from ctrlpy.cache.entry import Entry
 from ctrlpy.cache.watch import Watch
 from ctrlpy.client import Client
 from ctrlpy.client.cluster import Cluster
-from ctrlpy.controller.declaration import declare
+from ctrlpy.controller.declaration import declare, forgets_finalizer
 from ctrlpy.controller.feed import Feed
 from ctrlpy.controller.journal import Journal
 from ctrlpy.controller.outcomes import Outcomes
@@ -93,6 +93,11 @@ class Controller:
         """Returns after `stop`, once the running passes have ended."""
         if not await self._wait_until_able():
             return
+        if forgets_finalizer(self.reconciler):
+            self._log.warning(
+                "objects can be deleted without `finalize`, since no `finalizer` is named",
+                hint="name one, or write `finalizer = None` if you add finalizers yourself",
+            )
         async with anyio.create_task_group() as feeding:
             await feeding.start(self.feed.run)
             self.started = True

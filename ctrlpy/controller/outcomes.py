@@ -18,6 +18,7 @@ _OUTAGE_RETRY = 5.0
 """The longest backoff while the server is away, so that work resumes soon after its return."""
 _DENIED_RETRY = 20.0
 """The longest backoff for missing rights, whose repair no watch reports."""
+RIGHTS_HINT = "declare the right with builder.needs(Kind, verb), and deploy the generated RBAC"
 _MOST_RERUNS = 6
 """Conflicts in a row from which an object counts as failing."""
 _SELF_EXPLANATORY = (
@@ -96,7 +97,8 @@ class Outcomes:
             delay = self._queue.retry(key, max_delay=limit)
         unexpected = not all(isinstance(cause, _SELF_EXPLANATORY) for cause in causes)
         trace = error if unexpected else None
-        log.error("pass failed", error=message, retry_in=round(delay, 2), exc_info=trace)
+        hint = {"hint": RIGHTS_HINT} if any(map(_is_rbac_refusal, causes)) else {}
+        log.error("pass failed", error=message, retry_in=round(delay, 2), exc_info=trace, **hint)
 
     def _outdated(self, key: Request, error: Outdated) -> None:
         self._queue.retry(key, reason="conflict", max_delay=_OUTAGE_RETRY)
@@ -137,6 +139,9 @@ def _is_outage(error: BaseException) -> bool:
 
 
 def _is_denial(error: BaseException) -> bool:
+    return _is_rbac_refusal(error) or isinstance(error, Unauthorized)
+
+
+def _is_rbac_refusal(error: BaseException) -> bool:
     # A quota or a terminating namespace is also Forbidden, but says nothing of the operator.
-    by_rbac = isinstance(error, Forbidden) and _RBAC_REFUSAL.search(str(error))
-    return bool(by_rbac) or isinstance(error, Unauthorized)
+    return isinstance(error, Forbidden) and bool(_RBAC_REFUSAL.search(str(error)))

@@ -1,11 +1,13 @@
 """One pass: call the right method of the reconciler, and save what it edited."""
 
+from collections.abc import Awaitable
 from typing import Any
 
 import anyio
 
 from ctrlpy import finalizers
 from ctrlpy.cache.entry import Entry
+from ctrlpy.client.awaiting import with_all_awaited
 from ctrlpy.controller.builder import Trigger
 from ctrlpy.controller.reconciler import Reconciler, Result, TerminalError, seconds
 from ctrlpy.model import DecodeError, Request, Resource
@@ -25,7 +27,7 @@ class Outdated(Exception):
 
 async def run_for_missing(reconciler: Reconciler[Any], key: Request) -> Result | None:
     with anyio.move_on_after(seconds(reconciler.timeout)):
-        return _checked(await reconciler.missing(key))
+        return await _checked(reconciler.missing(key))
     raise _timeout(reconciler)
 
 
@@ -43,7 +45,7 @@ async def run_for_object(
     accepted, result = False, None
     try:
         with anyio.move_on_after(seconds(reconciler.timeout)) as limit:
-            if accepted := await reconciler.accepts(obj):
+            if accepted := await with_all_awaited(reconciler.accepts(obj)):
                 result = await _act(reconciler, obj, helper)
             else:
                 running.outcome = "declined by `accepts`"
@@ -65,10 +67,10 @@ async def _act(reconciler: Reconciler[Any], obj: Resource, helper: PatchHelper) 
     if not obj.deleting:
         if finalizer and finalizers.add(obj, finalizer) and not await _save(helper):
             return None
-        return _checked(await reconciler.reconcile(obj))
+        return await _checked(reconciler.reconcile(obj))
     if finalizer and not finalizers.has(obj, finalizer):
         return None
-    result = _checked(await reconciler.finalize(obj))
+    result = await _checked(reconciler.finalize(obj))
     if finalizer and result is None:
         finalizers.remove(obj, finalizer)
     return result
@@ -113,7 +115,8 @@ def _decode(reconciler: Reconciler[Any], trigger: Trigger, entry: Entry) -> Reso
         raise TerminalError(str(error)) from None
 
 
-def _checked(result: object) -> Result | None:
+async def _checked(call: Awaitable[object]) -> Result | None:
+    result = await with_all_awaited(call)
     if result is None or isinstance(result, Result):
         return result
     raise TypeError(f"a pass must return None or a Result, not {type(result).__name__}")

@@ -34,6 +34,8 @@ class Permission:
         names: Sequence[str] = (),
     ) -> Self:
         group = gvk_of(kind).group
+        if not all(isinstance(verb, str) for verb in verbs):
+            raise TypeError(f'give the verbs one by one: needs({kind.__name__}, "get", "list")')
         granted = [v for verb in verbs for v in (_APPLY if verb == "apply" else [verb])]
         if not granted or not set(granted) <= set(_VERBS):
             choices = ", ".join(("apply", *_VERBS))

@@ -49,7 +49,8 @@ class Reconciler(Generic[T]):
     concurrency: int | None = None
     """How many passes may run at once. Default: the manager's."""
     finalizer: str | None = None
-    """Added before the first `reconcile`, and removed once `finalize` returns None."""
+    """Added before the first `reconcile`, and removed once `finalize` returns None. Set it to
+    None yourself if you have a `finalize` and manage finalizers with the helpers."""
     timeout: float | timedelta = timedelta(minutes=5)
     """A pass that takes longer is cancelled and retried."""
     resync: float | timedelta | None = None

@@ -11,6 +11,8 @@ from pydantic import ConfigDict, Field, ValidationError
 from ctrlpy.model.decoding import decode, explained
 from ctrlpy.model.encoding import WireModel, encode_model, encode_value, holds_bytes, text_as_bytes
 
+_OF_METADATA = ("name", "generate_name", "namespace", "labels", "annotations", "finalizers")
+
 
 def wire_name(attribute: str) -> str:
     """`observed_generation` gives `observedGeneration`, and `from_` gives `from`."""
@@ -125,4 +127,6 @@ def _is_blank(value: object) -> bool:
 def _no_such_field(cls: type[Model], name: str) -> str:
     close = difflib.get_close_matches(name, cls.__pydantic_fields__, n=1)
     hint = f"; did you mean {close[0]!r}?" if close else ""
+    if "metadata" in cls.__pydantic_fields__ and name in _OF_METADATA:
+        hint = f"; it belongs in metadata=ObjectMeta({name}=...)"
     return f"{cls.__name__} has no field {name!r}{hint}"

@@ -8,6 +8,7 @@ import anyio
 import msgspec
 
 from ctrlpy.client import Client
+from ctrlpy.client.awaiting import must_be_awaited
 from ctrlpy.client.target import Target
 from ctrlpy.client.write import MERGE_PATCH, Write
 from ctrlpy.model import MetadataOnly, Resource
@@ -62,6 +63,7 @@ class PatchHelper:
         self._owned = shared.owned_conditions if owned_conditions is None else owned_conditions
         self._on_conflict = on_conflict or shared.on_conflict
 
+    @must_be_awaited
     async def patch(self) -> bool:
         """Returns whether there was anything to save.
 

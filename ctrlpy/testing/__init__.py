@@ -11,9 +11,17 @@ if TYPE_CHECKING:
     from ctrlpy.testing.operator import Operator
     from ctrlpy.testing.proxy import FaultProxy
     from ctrlpy.testing.recorder import Recorder
-    from ctrlpy.testing.waiting import eventually
+    from ctrlpy.testing.waiting import eventually, eventually_gone
 
-__all__ = ["Fault", "FaultProxy", "Operator", "ProxiedRequest", "Recorder", "eventually"]
+__all__ = [
+    "Fault",
+    "FaultProxy",
+    "Operator",
+    "ProxiedRequest",
+    "Recorder",
+    "eventually",
+    "eventually_gone",
+]
 
 _HOMES = {
     "Fault": "faults",
@@ -22,6 +30,7 @@ _HOMES = {
     "ProxiedRequest": "faults",
     "Recorder": "recorder",
     "eventually": "waiting",
+    "eventually_gone": "waiting",
 }
 
 if not TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any name.

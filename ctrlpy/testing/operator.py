@@ -12,6 +12,7 @@ from typing import Any, Self
 from ctrlpy.client import Client
 from ctrlpy.codegen.install import install_crds
 from ctrlpy.controller import Result
+from ctrlpy.controller.outcomes import RIGHTS_HINT
 from ctrlpy.manager import Manager, Plugin
 from ctrlpy.manager.assembly import Part
 from ctrlpy.model import Resource
@@ -65,6 +66,7 @@ class Operator:
         config = replace(config, _user=replace(config._user, agent=self._agent))
         options = {"config": config, "in_sandbox": True, "shutdown_timeout": 2.0, **options}
         self.manager = Manager(*parts, **options)
+        """The manager that runs. Its `config` holds the credentials."""
         self._install_crds = install_crds
         self._manual = manual
         self._passes: ManualPasses | None = None
@@ -108,7 +110,8 @@ class Operator:
     async def settle(self, *, quiet: float = 0.3, timeout: float = 60.0) -> None:
         """Wait until nothing is queued or running, and nothing was written for `quiet` seconds.
 
-        The manager first catches up with everything that was written before this call.
+        The manager first catches up with everything that was written before this call. With
+        `least_privilege`, a pass that lacks a right fails the test.
         """
         try:
             async with asyncio.timeout(timeout):
@@ -117,6 +120,9 @@ class Operator:
             busy = ", ".join(each.name for each in self.manager._controllers if not each.idle)
             why = f"still at work: {busy}" if busy else "writes keep coming"
             raise AssertionError(f"not settled after {timeout:g} s; {why}") from None
+        for controller in self.manager._controllers if self._identity else ():
+            if denials := [each for each in controller.outcomes.failing.values() if each.denied]:
+                raise AssertionError(f"{controller.name}: {denials[0].message}; {RIGHTS_HINT}")
 
     async def stop(self) -> None:
         """Stop the manager gracefully. If it had failed, this raises why, once."""

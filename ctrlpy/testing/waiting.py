@@ -9,6 +9,10 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, overload
 
+from ctrlpy.client import ReadOnlyClient
+from ctrlpy.client.awaiting import Calls
+from ctrlpy.model import MetadataOnly, Resource, Unstructured
+
 T = TypeVar("T")
 
 
@@ -41,12 +45,14 @@ async def eventually(
         # The last attempt starts at the deadline, and needs some time of its own.
         limit = asyncio.timeout(max(deadline - time.monotonic(), min(timeout, 1)))
         try:
-            value, source = check(), _code(check)
-            if inspect.isawaitable(value):
-                # What counts is the function that made the value: `lambda: verify(name)`.
-                source = getattr(value, "cr_code", None)
-                async with limit:
-                    value = await _resolve(value)
+            with Calls() as calls:
+                value, source = check(), _code(check)
+                if inspect.isawaitable(value):
+                    # What counts is the function that made the value: `lambda: verify(name)`.
+                    source = getattr(value, "cr_code", None)
+                    async with limit:
+                        value = await _resolve(value)
+                await calls.require_awaited()
             if value or (value is None and _only_asserts(source)):
                 return value
             outcome, cause = f"it last returned {value!r}", None
@@ -62,6 +68,21 @@ async def eventually(
                 f"not true after {timeout:g} s: {outcome}\n  {_describe(check)}"
             ) from cause
         await asyncio.sleep(interval)
+
+
+async def eventually_gone(client: ReadOnlyClient, obj: Resource, *, timeout: float = 30) -> None:
+    """Wait until `obj` no longer exists. If it has a UID, a new one of that name does not count."""
+    __tracebackhide__ = True
+    kind = MetadataOnly.of(Unstructured.of(obj.api_version, obj.kind))
+
+    async def is_gone() -> bool:
+        found = await client.find(kind, obj.name, obj.namespace)
+        if found and obj.metadata.uid in ("", found.metadata.uid):
+            state = f"is held by {found.metadata.finalizers}" if found.deleting else "still exists"
+            raise AssertionError(f"{obj} {state}")
+        return True
+
+    await eventually(is_gone, timeout=timeout)
 
 
 async def _resolve(value: Any) -> Any:

@@ -87,6 +87,10 @@ def _faults(hook: Webhook[Any]) -> Iterator[str]:
         yield f"it needs an `async def {method}`"
     if not inspect.iscoroutinefunction(getattr(hook, method)):
         yield f"{method} must be declared with `async def`"
+    try:
+        inspect.signature(getattr(hook, method)).bind(None, None)
+    except TypeError:
+        yield f"write `async def {method}(self, obj, {'to' if method == 'convert' else 'request'})`"
     if inspect.iscoroutinefunction(hook.setup):
         yield "setup must be a plain `def`"
     if not all(hasattr(kind, "definition") for kind in kinds):

@@ -25,6 +25,7 @@ class Denied(Exception):
             raise ValueError(f"the code of a denial must be from 400 to 599, not {code}")
         super().__init__(message)
         self.code = code
+        """The HTTP status."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,11 +37,15 @@ class Admission(Generic[T_co]):
     name: str
     """Empty while the server has yet to generate it."""
     namespace: str
+    """Empty for a cluster-scoped object."""
     subresource: str
+    """Empty for the object itself."""
     old: T_co | None
     """The stored object, for UPDATE and DELETE."""
     dry_run: bool
+    """True if the server will store nothing."""
     user: UserInfo
+    """Who made the request."""
     _warnings: list[str] = field(default_factory=list, repr=False)
 
     def warn(self, text: str) -> None:
@@ -63,7 +68,7 @@ class WebhookBuilder:
         fields: str = "",
     ) -> None:
         """Watch a kind on every replica, so that reading it costs no request."""
-        self._builder.watches(kind, namespace=namespace, labels=labels, fields=fields)
+        self._builder.caches(kind, namespace=namespace, labels=labels, fields=fields)
 
     def needs(
         self,
@@ -88,7 +93,9 @@ class Webhook(Generic[T]):
 
     # The manager sets these before it calls `setup`.
     client: Client
+    """Reads from the cache, and writes under `name`."""
     log: Logger
+    """A structlog logger whose lines name the webhook."""
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -110,7 +117,9 @@ class AdmissionWebhook(Webhook[T]):
     subresource_of: Sequence[type[Resource]] = ()
     """For a subresource with a kind of its own, such as `Scale`: the kinds it belongs to."""
     namespace_selector: Labels | None = None
+    """Review only in namespaces with these labels."""
     object_selector: Labels | None = None
+    """Review only objects with these labels."""
     failure_policy: str = "Fail"
     """With "Ignore", a request passes if the webhook is down, too slow, or raises an error."""
     match_policy: str = "Equivalent"
@@ -121,6 +130,9 @@ class AdmissionWebhook(Webhook[T]):
     """In seconds, from 1 to 30."""
     error_code: int = 500
     """The status of the denial that an exception other than `Denied` leads to."""
+    reviews_finalizer_removal: bool = False
+    """Whether to review an update that only takes finalizers off an object being deleted. A rule
+    that is newer than the object would otherwise keep it from ever going."""
     register: bool = True
     """If false it is only served, and `Webhooks.configuration` describes it to other clusters."""
 
@@ -129,6 +141,7 @@ class MutatingWebhook(AdmissionWebhook[T]):
     """Subclass it as `MutatingWebhook[Pod]`, or as `MutatingWebhook[Deployment | Pod]`."""
 
     reinvocation_policy: Literal["Never", "IfNeeded"] = "Never"
+    """With "IfNeeded", it is called again if a later webhook changes the object."""
 
     async def mutate(self, obj: T, request: Admission[T], /) -> None:
         """Edit `obj` in place, or raise `Denied`. For DELETE, `obj` is the stored object."""

@@ -9,8 +9,9 @@ import anyio.lowlevel
 import msgspec
 
 from ctrlpy.api.authentication_v1 import UserInfo
+from ctrlpy.client.awaiting import with_all_awaited
 from ctrlpy.controller.outcomes import describe
-from ctrlpy.model import DecodeError, GroupVersionKind, Request, Resource
+from ctrlpy.model import DecodeError, GroupVersionKind, Request, Resource, mergepatch
 from ctrlpy.rest import ApiError
 from ctrlpy.telemetry import metrics
 from ctrlpy.webhook import jsonpatch
@@ -108,6 +109,8 @@ async def _admit(
         raise MalformedReview(f"this webhook takes only {', '.join(map(str, declared.kinds))}")
     if sent is None:
         raise MalformedReview("the review holds no object")
+    if not hook.reviews_finalizer_removal and _only_lets_go(request):
+        return {"allowed": True}
     subject = f"{gvk.kind} {Request(request.name, request.namespace)}"
     secret = (gvk.group, gvk.kind) == ("", "Secret")
     kind, warnings = declared.kinds[gvk], list[str]()
@@ -144,6 +147,18 @@ async def _admit(
     return response | {"warnings": [" ".join(safe(text).split()) for text in warnings]}
 
 
+def _only_lets_go(request: _AdmissionRequest) -> bool:
+    """Whether it takes finalizers off an object that is being deleted, and changes nothing else."""
+    old, new = request.old_object or {}, request.object or {}
+    before, after = old.get("metadata"), new.get("metadata")
+    if not (isinstance(before, dict) and isinstance(after, dict) and "deletionTimestamp" in before):
+        return False
+    edits = mergepatch.diff(old, new)
+    if edits.pop("metadata", {}).keys() - {"managedFields"} != {"finalizers"} or edits:
+        return False
+    return all(each in before.get("finalizers", ()) for each in after.get("finalizers") or ())
+
+
 def _admission(
     kind: type[Resource], request: _AdmissionRequest, warnings: list[str]
 ) -> Admission[Resource]:
@@ -167,10 +182,11 @@ async def _call(
     if isinstance(hook, MutatingWebhook):
         call = hook.mutate
         before = None if admission.operation == "DELETE" else obj.to_dict()
-    returned = await call(obj, admission)
+    returned = await with_all_awaited(call(obj, admission))
     # `return False` must not allow a request, nor a returned copy be dropped unnoticed.
     if returned is not None and returned is not obj:
-        raise TypeError(f"{call.__name__} must return None: edit the object, or raise Denied")
+        how = "to refuse, raise Denied" if before is None else "edit the object, or raise Denied"
+        raise TypeError(f"{call.__name__} must return None: {how}")
     return [] if before is None else list(jsonpatch.diff(sent, before, obj.to_dict()))
 
 

@@ -155,8 +155,9 @@ class Webhooks:
     def _settings(self) -> Settings:
         defaults = {"name": self._default_name or "ctrlpy"} | self._defaults
         chosen = self._chosen
-        if not self._served:
-            # Removing a registration takes no address.
+        nowhere = not (self._in_sandbox or self._config.in_cluster or given(chosen))
+        if not self._served or (self._cluster.dry_run and nowhere):
+            # Removing a registration takes no address, and nor does a dry run.
             chosen = dataclasses.replace(chosen, mode="url", url=chosen.url or "localhost")
         settings = resolve(chosen, defaults, self._config, in_sandbox=self._in_sandbox)
         return settings.bound_to(self._port) if self._port else settings

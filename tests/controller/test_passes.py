@@ -71,7 +71,7 @@ async def test_an_object_that_is_not_accepted_gets_no_write(recorder, client, na
 
     await client.create(named(Gadget, "g", namespace))
     recorder.mark()
-    reconciler = Scripted(finalizer="a.io/f", accepts=accepts)
+    reconciler = Scripted(finalizer="a.io/f", accepts=accepts, finalize=accepts)
     await (await operate(reconciler)).settle()
     assert (reconciler.passes, recorder.writes(namespace=namespace)) == ({}, [])
 

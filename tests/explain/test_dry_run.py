@@ -179,6 +179,16 @@ async def test_a_pass_that_meets_a_concurrent_edit_is_reported(client, namespace
     assert "the plan is incomplete" in state.summary
 
 
+async def test_a_dry_run_outside_a_cluster_needs_no_address_for_its_webhooks(operate):
+    class Checker(ValidatingWebhook[ConfigMap]):
+        async def validate(self, obj, request):
+            pass
+
+    operator = await operate(Checker(), dry_run=True, in_sandbox=False)
+    await operator.settle(quiet=0.05)
+    assert operator.manager.plan() == []
+
+
 async def test_a_webhook_with_a_free_port_has_a_configuration_and_is_not_registered(
     sandbox, operate
 ):

@@ -144,7 +144,7 @@ async def test_a_create_whose_answer_is_lost_is_not_made_twice(
 class Onlooker(Reconciler[Secret]):
     def setup(self, builder):
         for number in range(120):
-            builder.watches(Secret, labels={"number": str(number)})
+            builder.caches(Secret, labels={"number": str(number)})
 
     async def reconcile(self, secret):
         pass

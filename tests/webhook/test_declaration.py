@@ -17,10 +17,15 @@ class Hook(MutatingWebhook[Pod]):
         pass
 
 
+async def one_argument(self, obj):
+    pass
+
+
 @pytest.mark.parametrize(
     ("attributes", "message"),
     [
         ({"mutate": lambda *_: None}, "async def"),
+        ({"mutate": one_argument}, r"mutate\(self, obj, request\)"),
         ({"name": "Big Name"}, "lower-case"),
         ({"path": "pods"}, "like /mutate/pods"),
         ({"operations": "CREATE"}, r"write \['CREATE'\]"),

@@ -1,0 +1,136 @@
+"""Mistakes that Python lets pass, and that would leave an operator quietly doing nothing."""
+
+import asyncio
+
+import pytest
+
+from ctrlpy import Manager, Reconciler, SetupError
+from ctrlpy.api.core_v1 import ConfigMap, Secret
+from ctrlpy.cli.rehearsal import _NOWHERE
+from ctrlpy.testing import eventually, eventually_gone
+from ctrlpy.webhook import Denied, ValidatingWebhook
+from tests.controller.scripted import Scripted
+from tests.widgets import Gadget, named
+
+
+async def nothing(self, obj):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"finalizer": "a.io/b"}, "needs an `async def finalize"),
+        ({"finalizer": "a.io/b", "finalise": nothing}, "did you mean `finalize`"),
+        ({"finalizers": ["a.io/b"], "finalize": nothing}, "did you mean `finalizer`"),
+        ({"resync_period": 60}, "did you mean `resync`"),
+        ({"set_up": lambda *_: None}, "did you mean `setup`"),
+    ],
+)
+def test_a_member_that_would_have_no_effect_is_refused(members, message):
+    class Slip(Reconciler[Gadget]):
+        reconcile = nothing
+
+    for name, member in members.items():
+        setattr(Slip, name, member)
+    with pytest.raises(SetupError, match=message):
+        Manager(Slip(), config=_NOWHERE)
+
+
+@pytest.mark.parametrize(("members", "warned"), [({}, True), ({"finalizer": None}, False)])
+async def test_a_finalize_that_no_finalizer_leads_to_is_warned_of(members, warned, operate, caplog):
+    await (await operate(Scripted(finalize=Scripted().reconcile, **members))).settle(quiet=0.05)
+    assert ("no `finalizer` is named" in caplog.text) == warned
+
+
+@pytest.mark.parametrize(
+    ("setup", "message"),
+    [
+        (lambda builder: builder.needs(Secret, ["get"]), "one by one"),
+        (lambda builder: builder.owns(Secret | ConfigMap), "a list of the versions"),
+        (lambda builder: builder.watches(Secret), "to_requests"),
+        (lambda _: ConfigMap(name="a"), r"metadata=ObjectMeta\(name="),
+    ],
+)
+def test_a_wrong_argument_is_answered_with_the_right_one(setup, message):
+    with pytest.raises(TypeError, match=message):
+        Manager(Scripted(setup=setup), config=_NOWHERE)
+
+
+async def test_a_forgotten_await_fails_the_pass_and_keeps_the_finalizer(client, namespace, operate):
+    class Forgetful(Reconciler[Gadget]):
+        finalizer = "a.io/b"
+
+        async def finalize(self, gadget):
+            self.client.delete(named(ConfigMap, "c", namespace))
+
+    operator = await operate(Forgetful(), manual=True)
+    gadget = await client.create(named(Gadget, "g", namespace, finalizers=["a.io/b"]))
+    await client.delete(gadget)
+    with pytest.raises(TypeError, match=r"delete\(...\) did nothing: put `await`"):
+        await operator.reconcile(gadget)
+    with pytest.raises(AssertionError, match=r"is held by \['a.io/b'\]"):
+        await eventually_gone(client, gadget, timeout=0.3)
+
+
+async def test_a_call_that_is_handed_to_a_task_is_not_forgotten(client, namespace, operate):
+    async def act(self, gadget):
+        self.task = asyncio.create_task(self.client.create(named(ConfigMap, "c", namespace)))
+
+    operator = await operate(reconciler := Scripted(act), manual=True)
+    await operator.reconcile(await client.create(named(Gadget, "g", namespace)))
+    assert (await reconciler.task).name == "c"
+
+
+async def test_a_check_that_forgets_await_does_not_pass(client, namespace):
+    with pytest.raises(TypeError, match=r"find\(...\) did nothing"):
+        await eventually(lambda: client.find(ConfigMap, "absent", namespace) is not None)
+
+
+async def test_a_namesake_does_not_keep_an_object_from_being_gone(client, namespace):
+    unread = named(ConfigMap, "c", namespace)
+    first = await client.create(unread)
+    await client.delete(first)
+    await client.create(unread)
+    await eventually_gone(client, first)
+    with pytest.raises(AssertionError, match="still exists"):
+        await eventually_gone(client, unread, timeout=0.3)
+
+
+async def test_a_right_that_was_not_declared_fails_the_test(client, namespace, operate, caplog):
+    async def act(self, gadget):
+        await self.client.find(Secret, "s", namespace)
+
+    operator = await operate(Scripted(act), least_privilege=True)
+    await client.create(named(Gadget, "g", namespace))
+    with pytest.raises(AssertionError, match=r'cannot get resource "secrets".*builder\.needs'):
+        await operator.settle()
+    assert "builder.needs" in caplog.text
+
+
+@pytest.mark.parametrize("reviewed", [False, True])
+async def test_a_new_rule_does_not_keep_an_old_object_from_going(
+    reviewed, client, namespace, operate
+):
+    class Strict(ValidatingWebhook[ConfigMap]):
+        reviews_finalizer_removal = reviewed
+
+        async def validate(self, obj, request):
+            raise Denied("too old")
+
+    async def refused(**patch):
+        with pytest.raises(Exception, match="too old"):
+            await client.patch(old, patch)
+
+    old = await client.create(named(ConfigMap, "c", namespace, finalizers=["a.io/a", "a.io/b"]))
+    await operate(Strict())
+    await refused(metadata={"finalizers": None})
+    await client.delete(old)
+    await refused(metadata={"finalizers": None}, data={"also": "this"})
+    await refused(metadata={"finalizers": None, "labels": {"also": "this"}})
+    if reviewed:
+        await refused(metadata={"finalizers": None})
+    else:
+        await client.patch(old, {"metadata": {"finalizers": ["a.io/b"]}})
+        await client.patch(old, {"metadata": {"finalizers": None}})
+        await eventually_gone(client, old)
