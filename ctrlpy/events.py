@@ -13,7 +13,7 @@ import msgspec
 
 from ctrlpy.cache.signal import Signal
 from ctrlpy.model import GroupVersionKind, Request, Resource
-from ctrlpy.rest import AlreadyExists, Connection, NotFound, Unavailable
+from ctrlpy.rest import AlreadyExists, ApiError, Connection, NotFound, Unavailable
 from ctrlpy.telemetry import metrics
 from ctrlpy.telemetry.context import write_guard
 from ctrlpy.telemetry.logs import get_logger
@@ -53,16 +53,27 @@ class _Series:
 
 
 class Events:
-    """Records Events about objects. Repeats are folded into one Event with a count."""
+    """Records Kubernetes Events about objects. A reconciler has one as `self.events`.
 
-    def __init__(self, sink: "EventSink", source: str) -> None:
-        self._sink = sink
-        self._source = source
+    Its methods neither wait nor fail, as a background task sends the Event. Repeats are folded
+    into one Event with a count. An object gets 25 distinct Events, and then one a minute.
+    """
+
+    def __init__(self, _sink: "EventSink", _source: str, /) -> None:
+        self._sink = _sink
+        self._source = _source
 
     def normal(self, obj: Resource, reason: str, message: str) -> None:
+        """Record that something expected happened to `obj`.
+
+        Args:
+            reason: One word in CamelCase for programs to match, such as `Scaled`.
+            message: For people. It is cut off after 1024 characters.
+        """
         self._record(obj.gvk, obj.key, obj.metadata.uid, "Normal", reason, message)
 
     def warning(self, obj: Resource, reason: str, message: str) -> None:
+        """Like `normal`, for something that may need attention."""
         self._record(obj.gvk, obj.key, obj.metadata.uid, "Warning", reason, message)
 
     def _record(
@@ -122,9 +133,9 @@ class EventSink:
                     series.not_before = time.monotonic() + series.failures
                     continue
                 metrics.EVENTS_DROPPED.inc()
-                if type(error) is not self._last_refusal:
+                if type(error) is not self._last_refusal and not _namespace_is_ending(error):
                     log.warning("cannot record an Event", reason=occurrence.reason, error=error)
-                self._last_refusal = type(error)
+                    self._last_refusal = type(error)
             series.not_before = time.monotonic() + _REPEAT_INTERVAL
             if series.count == count:
                 self._unsent.pop(occurrence, None)
@@ -141,7 +152,6 @@ class EventSink:
 
     async def _store(self, occurrence: Occurrence, series: _Series) -> None:
         path = f"/api/v1/namespaces/{occurrence.key.namespace or 'default'}/events"
-        tally = {"count": series.count, "lastTimestamp": series.last}
 
         async def request(method: str, path: str, content_type: str, body: dict[str, Any]) -> None:
             await self._connection.request(
@@ -154,19 +164,32 @@ class EventSink:
                 before_send=series.guard,
             )
 
+        async def update() -> None:
+            merge_patch = "application/merge-patch+json"
+            await request("PATCH", f"{path}/{series.name}", merge_patch, _tally(series))
+
         if series.stored:
             try:
-                await request(
-                    "PATCH", f"{path}/{series.name}", "application/merge-patch+json", tally
-                )
+                await update()
                 return
             except NotFound:
+                # The server removes an Event after an hour, by default.
                 series.stored = False
         try:
-            await request("POST", path, "application/json", _event(occurrence, series) | tally)
+            await request("POST", path, "application/json", _event(occurrence, series))
         except AlreadyExists:
-            log.debug("an earlier attempt had stored the Event", name=series.name)
+            # An attempt whose answer never came has stored it, maybe with a lower count.
+            await update()
         series.stored = True
+
+
+def _namespace_is_ending(error: Exception) -> bool:
+    """Such a namespace takes no new Event, which is routine for a reconciler that finalizes."""
+    if not isinstance(error, ApiError):
+        return False
+    causes = {cause.get("reason") for cause in error.details.get("causes") or ()}
+    is_gone = isinstance(error, NotFound) and error.details.get("kind") == "namespaces"
+    return is_gone or "NamespaceTerminating" in causes
 
 
 def _event(occurrence: Occurrence, series: _Series) -> dict[str, Any]:
@@ -185,4 +208,9 @@ def _event(occurrence: Occurrence, series: _Series) -> dict[str, Any]:
         "source": {"component": occurrence.source},
         "reportingComponent": occurrence.source,
         "firstTimestamp": series.first,
+        **_tally(series),
     }
+
+
+def _tally(series: _Series) -> dict[str, Any]:
+    return {"count": series.count, "lastTimestamp": series.last}

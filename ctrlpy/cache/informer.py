@@ -22,6 +22,7 @@ from ctrlpy.cache.store import Store
 from ctrlpy.model import Request
 from ctrlpy.rest import (
     ApiError,
+    Backoff,
     Connection,
     ConnectionFailed,
     Expired,
@@ -29,7 +30,6 @@ from ctrlpy.rest import (
     Unavailable,
     error_from_status,
 )
-from ctrlpy.rest.backoff import Backoff
 from ctrlpy.telemetry import metrics
 from ctrlpy.telemetry.logs import get_logger
 

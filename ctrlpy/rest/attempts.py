@@ -14,7 +14,8 @@ from prometheus_client import Counter
 from ctrlpy.rest.credentials import Identity
 from ctrlpy.rest.errors import ApiError, ConnectionFailed, TooLarge
 from ctrlpy.rest.lines import LineSplitter
-from ctrlpy.rest.pool import NETWORK_ERRORS, Call, Pool, describe
+from ctrlpy.rest.network_errors import NETWORK_ERRORS, describe
+from ctrlpy.rest.pool import Call, Pool
 from ctrlpy.rest.redaction import redact_warning
 from ctrlpy.rest.settings import Cluster
 from ctrlpy.rest.status import error_from_response
@@ -27,7 +28,7 @@ MAX_BODY_BYTES = 256 << 20
 _MAX_WARNINGS = 512
 _WARNING = re.compile(r'\d{3} \S+ "(.*)"')
 
-_log = get_logger(__name__)
+log = get_logger(__name__)
 
 
 class Response(NamedTuple):
@@ -178,7 +179,7 @@ class Attempts:
                 self._warned[text] = None
                 if len(self._warned) > _MAX_WARNINGS:
                     del self._warned[next(iter(self._warned))]
-                _log.warning("The API server warns", warning=text, action=call.action)
+                log.warning("The API server warns", warning=text, action=call.action)
 
 
 def _is_success(response: aiohttp.ClientResponse, accept: str) -> bool:

@@ -11,7 +11,7 @@ import aiohttp
 from multidict import CIMultiDict
 
 from ctrlpy.rest.credentials import Credentials, Identity
-from ctrlpy.rest.pool import routing
+from ctrlpy.rest.pool import MAX_HEADER_BYTES, MAX_HEADERS, routing_options
 from ctrlpy.rest.settings import Cluster
 from ctrlpy.rest.timers import Timers
 
@@ -54,7 +54,7 @@ class _Session:
         before_send: Callable[[], None] | None,
     ) -> None:
         self._credentials = credentials
-        self._routing = routing(cluster)
+        self._routing = routing_options(cluster)
         self._timers = timers
         self._before_send = before_send or (lambda: None)
         self._session = aiohttp.ClientSession(
@@ -62,7 +62,9 @@ class _Session:
             timeout=aiohttp.ClientTimeout(total=timers.request, connect=timers.connect),
             cookie_jar=aiohttp.DummyCookieJar(),
             read_bufsize=1 << 22,
-            middlewares=[_guard],
+            max_headers=MAX_HEADERS,
+            max_field_size=MAX_HEADER_BYTES,
+            middlewares=[self._ask_before_writing, _keep_token_private],
         )
 
     async def close(self) -> None:
@@ -75,8 +77,6 @@ class _Session:
             options["timeout"] = aiohttp.ClientTimeout(total=total, connect=self._timers.connect)
 
         def send(identity: Identity) -> Awaitable[aiohttp.ClientResponse]:
-            if method != "GET":
-                self._before_send()
             return self._session.request(method, url, **self._options(identity, options))
 
         identity = await self._credentials.current(_ACTION)
@@ -114,6 +114,14 @@ class _Session:
                 raise
         return await self._open_websocket(url, options, may_renew=False)
 
+    async def _ask_before_writing(
+        self, request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """A middleware also runs when aiohttp resends a PUT or DELETE on its own."""
+        if request.method != "GET":
+            self._before_send()
+        return await handler(request)
+
     def _options(self, identity: Identity, options: dict[str, Any]) -> dict[str, Any]:
         headers = CIMultiDict[str](options.get("headers") or {})
         headers.popall("User-Agent", None)
@@ -145,7 +153,7 @@ def _forget_headers(error: aiohttp.ClientResponseError) -> None:
     error.args = (error.request_info, ())
 
 
-async def _guard(
+async def _keep_token_private(
     request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
     """Keeps the token out of errors, and from hosts that a redirect names."""

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -19,17 +19,15 @@ _SERVICE_ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 @dataclass(frozen=True, repr=False)
 class Config:
-    """A server and the credentials for it. Make one with `load` or a `from_` method.
-
-    Attributes:
-        namespace: The namespace of the context or the service account, else `default`.
-        in_cluster: Whether this is the service account of the Pod we run in.
-    """
+    """A server and the credentials for it. Make one with `load` or a `from_` method."""
 
     _cluster: Cluster
     _user: User
+    _: KW_ONLY
     namespace: str = "default"
+    """The namespace of the context or the service account, else `default`."""
     in_cluster: bool = False
+    """Whether this is the service account of the Pod that the process runs in."""
 
     @property
     def server(self) -> str:
@@ -41,16 +39,17 @@ class Config:
 
     @classmethod
     def load(cls, *, kubeconfig: str | Path | None = None, context: str | None = None) -> Self:
-        """Use the first of: `kubeconfig`, $KUBECONFIG, the service account, ~/.kube/config.
+        """Use the first of: `kubeconfig`, `$KUBECONFIG`, the service account, `~/.kube/config`.
 
-        Naming a `context` rules out the service account, and setting $KUBECONFIG rules out
-        ~/.kube/config, so that a mistake never leads to another cluster.
+        Naming a `context` rules out the service account, and setting `$KUBECONFIG` rules out
+        `~/.kube/config`, so that a mistake never leads to another cluster. Raises `ConfigError`
+        if there is none, or if it cannot be used.
         """
         if kubeconfig:
-            return cls(*kubeconfigs.select([_read(Path(kubeconfig).expanduser())], context))
+            return cls._from_documents([_read(Path(kubeconfig).expanduser())], context)
         listed = [Path(p) for p in os.environ.get("KUBECONFIG", "").split(os.pathsep) if p]
         if documents := _read_those_present(listed):
-            return cls(*kubeconfigs.select(documents, context))
+            return cls._from_documents(documents, context)
         looked = [f"$KUBECONFIG ({os.pathsep.join(map(str, listed)) or 'not set'})"]
         if not context:
             folder = Path(os.environ.get("CTRLPY_SERVICE_ACCOUNT_DIR") or _SERVICE_ACCOUNT_DIR)
@@ -62,7 +61,7 @@ class Config:
         if not listed:
             default = Path(os.path.expanduser("~/.kube/config"))
             if documents := _read_those_present([default]):
-                return cls(*kubeconfigs.select(documents, context))
+                return cls._from_documents(documents, context)
             looked.append(str(default))
         raise ConfigError(
             f"no cluster is configured; looked at {', '.join(looked)}. "
@@ -75,7 +74,7 @@ class Config:
 
         It may neither run a plugin nor name a file, and gets none of this process's credentials.
         """
-        return cls(*kubeconfigs.select([kubeconfigs.parse(data, path=None)], context))
+        return cls._from_documents([kubeconfigs.parse(data, path=None)], context)
 
     @classmethod
     def from_kubernetes_asyncio(cls, configuration: "Configuration") -> Self:
@@ -115,6 +114,11 @@ class Config:
         return cls(cluster, user)
 
     @classmethod
+    def _from_documents(cls, documents: list[kubeconfigs.Document], context: str | None) -> Self:
+        cluster, user, namespace = kubeconfigs.select(documents, context)
+        return cls(cluster, user, namespace=namespace)
+
+    @classmethod
     def _from_service_account(cls, host: str, folder: Path) -> Self:
         port = os.environ.get("KUBERNETES_SERVICE_PORT") or "443"
         server = server_url(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
@@ -125,7 +129,7 @@ class Config:
         return cls(
             Cluster(server=server, ca=folder / "ca.crt", proxy=proxy),
             User(token_file=folder / "token"),
-            namespace or "default",
+            namespace=namespace or "default",
             in_cluster=True,
         )
 

@@ -7,6 +7,8 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TYPE_CHECKING, Literal, Self
 
+import anyio
+
 from ctrlpy.rest.attempts import Attempts, Response
 from ctrlpy.rest.backoff import Backoff
 from ctrlpy.rest.bridge import open_api_client
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 _CAPACITY = {"request": 64, "lease": 8}
 _MAX_ATTEMPTS = 5
 _MAX_WAIT_SECONDS = 60
+_CLOSE_SECONDS = 2
 _DEFAULT_TIMERS = Timers()
 
 
@@ -49,10 +52,12 @@ class Connection:
 
     async def __aexit__(self, *exc_info: object) -> None:
         self._is_open = False
-        try:
-            await self._attempts.close()
-        finally:
-            await self._credentials.close()
+        # A cancelled scope would cut each wait short, and leave sockets and a plugin behind.
+        with anyio.move_on_after(_CLOSE_SECONDS, shield=True):
+            try:
+                await self._attempts.close()
+            finally:
+                await self._credentials.close()
 
     async def request(
         self,

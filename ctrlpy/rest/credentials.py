@@ -18,7 +18,7 @@ from ctrlpy.rest.timers import Timers
 from ctrlpy.rest.tls import client_context
 from ctrlpy.telemetry.logs import get_logger
 
-_log = get_logger(__name__)
+log = get_logger(__name__)
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,7 +37,7 @@ class Credentials:
         self._fixed_headers = (("User-Agent", agent), *user.impersonation)
         if cluster.server.startswith("http:"):
             if user.authorization or user.token_file or user.plugin or user.certificate:
-                _log.warning("Credentials are not sent over plain HTTP", server=cluster.server)
+                log.warning("Credentials are not sent over plain HTTP", server=cluster.server)
             user = User()
         self._user = user
         self._identity: Identity | None = None
@@ -98,7 +98,7 @@ class Credentials:
                 self._issued_until = 0
                 return str(error)
             # Files are briefly missing or mismatched in the middle of a rotation.
-            _log.warning("Keeping the previous credentials", error=str(error))
+            log.warning("Keeping the previous credentials", error=str(error))
         self._reread_at = time.monotonic() + self._timers.credentials
         return self._identity
 

@@ -22,7 +22,6 @@ class ApiResource:
     plural: str
     namespaced: bool
     subresources: frozenset[str] = frozenset()
-    verbs: frozenset[str] = frozenset()
 
     def path(
         self, namespace: str | None = None, name: str | None = None, subresource: str | None = None
@@ -47,7 +46,6 @@ class _Entry(msgspec.Struct):
     name: str
     kind: str = ""
     namespaced: bool = False
-    verbs: frozenset[str] | None = None
 
 
 class _ResourceList(msgspec.Struct):
@@ -127,7 +125,6 @@ class Discovery:
                 plural=entry.name,
                 namespaced=entry.namespaced,
                 subresources=frozenset(sub for of, _, sub in paths if sub and of == entry.name),
-                verbs=entry.verbs or frozenset(),
             )
             # Where two resources have one kind, the first wins.
             for entry in reversed(entries)

@@ -25,16 +25,7 @@ class ConfigError(Exception):
 
 
 class ApiError(Exception):
-    """A request failed.
-
-    Attributes:
-        message: What was tried and why it failed.
-        code: The HTTP status, or 0 if there was no answer.
-        reason: The server's one-word reason, such as `NotFound`.
-        details: The `details` of the server's Status.
-        may_have_landed: The request was a write that the server may have carried out.
-        retry_after: The seconds the server asked us to wait, if it did.
-    """
+    """A request failed. A status that has no subclass, such as 405, raises this class itself."""
 
     def __init__(
         self,
@@ -45,40 +36,46 @@ class ApiError(Exception):
         details: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(message)
-        self.message = message
-        self.code = code
-        self.reason = reason
+        self.message: str = message
+        """What was tried and why it failed. The wording may change between releases."""
+        self.code: int = code
+        """The HTTP status, or 0 if there was no answer."""
+        self.reason: str = reason
+        """The server's one-word reason, such as `NotFound`, or empty."""
         self.details: Mapping[str, Any] = details or {}
-        self.may_have_landed = False
+        """The `details` of the server's Status, such as `causes`, under their wire names."""
+        self.may_have_landed: bool = False
+        """Whether the request was a write that the server may have carried out."""
         self.retry_after: float | None = None
+        """The seconds that the server asked us to wait, if it did."""
 
 
 class BadRequest(ApiError):
-    """The server could not make sense of the request."""
+    """The server could not make sense of the request (400)."""
 
 
 class Unauthorized(ApiError):
-    """The credentials were rejected, or could not be obtained."""
+    """The credentials were rejected (401), or could not be obtained."""
 
 
 class Forbidden(ApiError):
-    """RBAC or admission refused the request."""
+    """RBAC or admission refused the request (403)."""
 
 
 class NotFound(ApiError):
-    """The object does not exist."""
+    """The object does not exist (404)."""
 
 
 class KindNotServed(NotFound):
-    """The server does not know the kind."""
+    """The server does not serve the kind in that version, or that subresource of it (404)."""
 
 
 class Conflict(ApiError):
-    """The object changed since it was read, or a precondition does not hold."""
+    """The object changed since it was read, or a precondition does not hold (409)."""
 
 
 class AlreadyExists(ApiError):
-    """An object of that name exists."""
+    """An object of that name exists (409). This is not a `Conflict`."""
 
 
 class Expired(ApiError):
@@ -86,7 +83,7 @@ class Expired(ApiError):
 
 
 class Invalid(ApiError):
-    """The object failed validation."""
+    """The object failed validation (422)."""
 
 
 class TooLarge(ApiError):
@@ -94,7 +91,7 @@ class TooLarge(ApiError):
 
 
 class Unavailable(ApiError):
-    """The server is overloaded or failing, or something else answered in its place."""
+    """The server is overloaded (429) or failing (5xx), or something else answered in its place."""
 
 
 class ConnectionFailed(Unavailable):

@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import socket
-import ssl
 from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
@@ -21,8 +20,9 @@ from ctrlpy.rest.credentials import Identity
 from ctrlpy.rest.settings import Cluster
 from ctrlpy.rest.watchdog import Exchange, Watchdog
 
-NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
-
+# Each warning is a header, and the server sends up to 4096 characters of them, however short.
+MAX_HEADERS = 1 << 13
+MAX_HEADER_BYTES = 1 << 16
 # Below the idle limits of API servers (90 s) and common load balancers (60 s), so that a write
 # does not meet a connection that the other side is just closing.
 _IDLE_SECONDS = 30
@@ -80,11 +80,17 @@ class _Connector(aiohttp.TCPConnector):
 class _Body(aiohttp.Payload):
     """Asks at the last moment: on Python 3.11 other tasks run between connecting and writing."""
 
-    _autoclose = True
-
     def __init__(self, body: bytes, content_type: str, exchange: Exchange) -> None:
         super().__init__(body, content_type=content_type)
-        self._body, self._size, self._exchange = body, len(body), exchange
+        self._body, self._exchange = body, exchange
+
+    @property
+    def size(self) -> int:
+        return len(self._body)
+
+    @property
+    def autoclose(self) -> bool:
+        return True
 
     async def write(self, writer: AbstractStreamWriter) -> None:
         _clear_to_send(self._exchange)
@@ -119,7 +125,7 @@ def _query(params: tuple[tuple[str, str], ...]) -> str:
     return urlencode(params)
 
 
-def routing(cluster: Cluster) -> dict[str, Any]:
+def routing_options(cluster: Cluster) -> dict[str, Any]:
     """The options with which aiohttp finds its way to this server."""
     options: dict[str, Any] = {}
     if cluster.tls_server_name:
@@ -130,29 +136,12 @@ def routing(cluster: Cluster) -> dict[str, Any]:
     return options
 
 
-def describe(error: BaseException) -> str:
-    """What went wrong, without the URLs and headers that aiohttp's own messages carry."""
-    if isinstance(error, aiohttp.ClientHttpProxyError):
-        return f"the proxy answered HTTP {error.status}"
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        cause = error.certificate_error
-        return f"the server's certificate is not trusted: {getattr(cause, 'verify_message', cause)}"
-    if isinstance(error, aiohttp.ClientConnectorError):
-        peer = " to the proxy" if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
-        return f"cannot connect{peer}: {error.os_error.strerror or type(error.os_error).__name__}"
-    if isinstance(error, aiohttp.ClientResponseError):
-        return "the answer is not valid HTTP"
-    if isinstance(error, ssl.SSLError | aiohttp.ClientOSError) and error.strerror:
-        return f"the connection broke: {error.strerror}"
-    return "the connection was closed before the answer was complete"
-
-
 class Pool:
     """Connections to one server, without a limit on their number."""
 
     def __init__(self, cluster: Cluster, watchdog: Watchdog) -> None:
         self._base = urlsplit(str(URL(cluster.server)).rstrip("/"))
-        self._routing = routing(cluster)
+        self._routing = routing_options(cluster)
         self._watchdog = watchdog
         self._session = aiohttp.ClientSession(
             connector=_Connector(watchdog),
@@ -160,8 +149,8 @@ class Pool:
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
             read_bufsize=1 << 18,
-            # A webhook's warnings come as headers.
-            max_field_size=1 << 16,
+            max_headers=MAX_HEADERS,
+            max_field_size=MAX_HEADER_BYTES,
         )
 
     async def send(

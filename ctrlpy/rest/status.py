@@ -129,6 +129,13 @@ def _error_from_page(code: int, headers: Mapping[str, str], action: str) -> erro
             code=code,
             reason="NotFound",
         )
+    # The server's own throttling answers in plain text.
+    if code == 429:
+        return errors.Unavailable(
+            f"{action}: too many requests (HTTP 429); try again later",
+            code=code,
+            reason="TooManyRequests",
+        )
     error_class = _BY_CODE[code] if code in (401, 403, 413) else errors.Unavailable
     content_type = headers.get("Content-Type", "").partition(";")[0][:60] or "untyped"
     return error_class(f"{action}: HTTP {code} with a {content_type} page, not a Status", code=code)

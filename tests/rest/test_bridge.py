@@ -40,6 +40,18 @@ async def test_an_api_client_asks_before_writes_and_follows_no_redirect(proxied,
     assert [request.method for request in proxy.requests] == ["GET", "GET"]
 
 
+async def test_an_api_client_asks_again_before_aiohttp_resends_a_write(proxied, proxy, namespace):
+    def lead_until_sent():
+        if proxy.requests:
+            raise RuntimeError("not the leader")
+
+    proxy.drop_responses(count=1)
+    async with proxied.api_client(before_send=lead_until_sent) as api:
+        with pytest.raises(RuntimeError, match="not the leader"):
+            await client.CoreV1Api(api).delete_namespaced_config_map("a", namespace)
+    assert len(proxy.requests) == 1
+
+
 async def test_websockets_are_authenticated_and_their_errors_hold_no_token(
     direct, sandbox, namespace, maps, tmp_path
 ):
@@ -110,7 +122,9 @@ async def test_every_built_in_kind_gets_its_api_version_and_kind(direct):
         for kind in {entry["kind"] for entry in listed["resources"] if "/" not in entry["name"]}:
             name = f"{number.capitalize()}{kind}"
             prefix = (group.partition(".")[0] or "core").capitalize()
-            if model := getattr(client, prefix + name, None) or getattr(client, name, None):
+            model = getattr(client, prefix + name, None) or getattr(client, name, None)
+            # In a package older than the server, a part of another kind may have this name.
+            if model and "kind" in model.attribute_map:
                 wire = to_wire(model(local_vars_configuration=unchecked))
                 assert wire == {"apiVersion": version, "kind": kind}
                 checked += 1

@@ -9,6 +9,7 @@ import time
 from dataclasses import replace
 from datetime import UTC, datetime
 
+import anyio
 import pytest
 
 from ctrlpy.rest import Config, ConfigError, Connection, ConnectionFailed, Unauthorized
@@ -213,6 +214,21 @@ async def test_a_hung_plugin_is_killed_and_fails_all_callers_at_once(sandbox, tm
     (pid,) = plugin.runs
     with pytest.raises(ProcessLookupError):
         os.kill(pid, 0)
+
+
+async def test_a_plugin_does_not_outlive_a_connection_that_is_cancelled(sandbox, tmp_path):
+    plugin = Plugin(tmp_path, "exec sleep 20")
+    with anyio.CancelScope() as scope:
+        async with (
+            connect(tmp_path, sandbox, user=plugin.user()) as connection,
+            anyio.create_task_group() as tasks,
+        ):
+            tasks.start_soon(username, connection)
+            await eventually(lambda: (tmp_path / "info").exists())
+            scope.cancel()
+    assert "ctrlpy credentials" not in [task.get_name() for task in asyncio.all_tasks()]
+    with pytest.raises(ProcessLookupError):
+        os.kill(plugin.runs[0], 0)
 
 
 async def test_a_cancelled_caller_does_not_cancel_the_plugin_for_others(sandbox, tmp_path):

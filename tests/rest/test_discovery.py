@@ -19,7 +19,6 @@ async def test_one_request_serves_all_callers_and_kinds_of_a_group_version(proxi
     assert pod.path("a", "b", "status") == "/api/v1/namespaces/a/pods/b/status"
     assert node.path("ignored", "b") == "/api/v1/nodes/b"
     assert {"status", "exec"} <= pod.subresources
-    assert "watch" in pod.verbs
     discovery.forget(POD)
     await discovery.resolve(POD)
     await discovery.resolve(POD, refresh=True)

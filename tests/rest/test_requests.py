@@ -7,12 +7,14 @@ import time
 from itertools import pairwise
 
 import pytest
+from kubernetes_asyncio.client import CustomObjectsApi
 from prometheus_client import REGISTRY
 
 from ctrlpy import rest
 from ctrlpy.rest import Config, Connection, attempts
 from ctrlpy.testing import eventually
 from tests.rest.clusters import account_token, connect, get, named, post, username
+from tests.widgets import Gadget, install
 
 
 async def test_refusals_become_typed_errors_that_name_action_and_reason(direct, maps):
@@ -219,3 +221,23 @@ async def test_abandoned_requests_and_watches_leave_no_socket_open(sandbox, maps
             # The server waits some seconds for this version to come.
             await get(connection, maps, params={"resourceVersion": "99999999999"}, timeout=0.1)
     assert len(os.listdir("/dev/fd")) <= before
+
+
+async def test_a_write_succeeds_however_many_warnings_it_earns(direct, namespace, client):
+    await install(client, Gadget)
+    gadgets = f"/apis/test.example.com/v1/namespaces/{namespace}/gadgets"
+    unknown = {f"x{number}": 0 for number in range(200)}
+    gadget = named("a", apiVersion="test.example.com/v1", kind="Gadget", **unknown)
+    assert (await post(direct, gadgets, gadget))["metadata"]["name"] == "a"
+    async with direct.api_client() as api:
+        create = CustomObjectsApi(api).create_namespaced_custom_object
+        stored = await create("test.example.com", "v1", namespace, "gadgets", gadget | named("b"))
+    assert stored["metadata"]["name"] == "b"
+
+
+async def test_the_servers_plain_text_throttling_is_named_as_such(proxied, proxy, maps):
+    headers = {"Content-Type": "text/plain; charset=utf-8", "Retry-After": "100"}
+    proxy.respond(429, body="Too many requests, please try again later.\n", headers=headers)
+    with pytest.raises(rest.Unavailable, match="get it: too many requests") as caught:
+        await get(proxied, maps)
+    assert (caught.value.reason, caught.value.retry_after) == ("TooManyRequests", 100)

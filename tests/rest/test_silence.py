@@ -33,6 +33,12 @@ def test_the_default_timers_notice_silence_within_30_seconds():
     assert timers.watch * 1.6 + timers.watch_grace < 25 < timers.silence < 28
 
 
+@pytest.mark.parametrize("seconds", [0, -1, float("inf"), float("nan")])
+def test_a_timer_is_a_finite_time_above_zero(seconds):
+    with pytest.raises(ValueError, match=r"Timers\.watch must be"):
+        Timers(watch=seconds)
+
+
 async def test_a_dead_watch_takes_requests_and_the_pool_with_it(proxy, maps, watch):
     async with through(proxy, watch=0.5, watch_grace=0.4) as connection:
         await fill_pool(connection, proxy)
