@@ -30,6 +30,12 @@ def layers(session: nox.Session) -> None:
 
 
 @nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual and the reference into site/, and check their links."""
+    session.run("python", "-m", "checks.manual")
+
+
+@nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests. Arguments after `--` go to pytest."""
     # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile these again.

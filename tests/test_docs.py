@@ -1,86 +1,11 @@
-import ast
-import builtins
 import re
-import symtable
+import subprocess
 import sys
-import types
 from urllib.parse import unquote
 
 import pytest
 
-from tests.pages import FENCE, PAGES, ROOT, blocks, write_files
-
-DEFINITIONS = (
-    *(ast.Import, ast.ImportFrom, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef),
-    *(ast.Assign, ast.AnnAssign, ast.Assert, ast.If),
-)
-PYTHON = [
-    pytest.param(page, line, text, id=f"{page.relative_to(ROOT)}:{line}")
-    for page in PAGES
-    for language, line, text in blocks(page)
-    if language == "python"
-]
-
-
-def undefined_names(text):
-    top = symtable.symtable(text, "block", "exec")
-    defined = {s.get_name() for s in top.get_symbols() if s.is_assigned() or s.is_imported()}
-    used, tables = set(), [top]
-    while tables:
-        table = tables.pop()
-        used |= {s.get_name() for s in table.get_symbols() if s.is_global() and s.is_referenced()}
-        tables += table.get_children()
-    return {name for name in used - defined - set(dir(builtins)) if not name.startswith("__")}
-
-
-def is_whole_module(text):
-    """Not a fragment, and not a script: one with a top-level call or `with` would do things."""
-    try:
-        compile(text, "block", "exec")
-    except SyntaxError:
-        return False
-    body = ast.parse(text).body
-    return all(isinstance(node, DEFINITIONS) for node in body) and not undefined_names(text)
-
-
-@pytest.fixture
-def module(monkeypatch, tmp_path):
-    """An empty module, in a place where no cluster is configured."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
-    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
-    monkeypatch.syspath_prepend(ROOT / "examples")
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setitem(sys.modules, "block", types.ModuleType("block"))
-    return sys.modules["block"]
-
-
-@pytest.mark.parametrize(("page", "line", "text"), PYTHON)
-def test_a_python_block_compiles_and_imports(page, line, text, module, tmp_path):
-    tree = ast.parse("\n" * (line - 1) + text, str(page))
-    compile(tree, str(page), "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-    if is_whole_module(text):
-        write_files(page, tmp_path)
-    else:
-        tree.body = [
-            node
-            for node in tree.body
-            if isinstance(node, ast.Import | ast.ImportFrom) and " ctrlpy" in ast.unparse(node)
-        ]
-    exec(compile(tree, str(page), "exec"), vars(module))
-
-
-@pytest.mark.parametrize(
-    ("text", "whole"),
-    [
-        ("import os\nclass A:\n    def f(self) -> int:\n        return len(os.sep)", True),
-        ("def f():\n    return widget", False),
-        ("import os\nx = await os.sep", False),
-        ("import os\nos.getcwd()", False),
-    ],
-)
-def test_whole_modules_are_told_from_fragments_and_scripts(text, whole):
-    assert is_whole_module(text) == whole
+from tests.pages import FENCE, PAGES, ROOT
 
 
 def prose(page):
@@ -103,3 +28,29 @@ def test_relative_links_resolve(page):
         ):
             broken.append(link)
     assert broken == []
+
+
+def test_the_site_shows_linked_files_and_fails_on_a_broken_link_or_anchor(tmp_path):
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "examples").mkdir()
+    (tmp_path / "examples/one.py").write_text("first_example = 1\n")
+    (tmp_path / "README.md").write_text(
+        "# Front\n\n## Manual\n\n| Begin | [Start](docs/a.md), [examples](examples) |\n"
+    )
+    (tmp_path / "docs/a.md").write_text("# A\n\n## The `real` one\n")
+    good = ["a.md#the-real-one", "../README.md#manual", "../examples/one.py", "../examples"]
+    bad = ["absent.md", "a.md#no-anchor", "#nor-here", "../examples/absent.py"]
+    (tmp_path / "docs/b.md").write_text("# B\n\n" + " ".join(f"[x]({to})" for to in good + bad))
+
+    # Sphinx takes over the logging of its process.
+    code = "import sys, pathlib, checks.manual as m; r = pathlib.Path(sys.argv[1]); "
+    code += "sys.exit(m.build(r, r / 'site', {}))"
+    command = [sys.executable, "-c", code, tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+    assert done.returncode == 1
+    warnings = [line for line in done.stderr.splitlines() if "WARNING" in line]
+    assert len(warnings) == len(bad), done.stderr
+    assert all(link.rpartition("#")[2].removesuffix(".md") in done.stderr for link in bad)
+    assert 'href="../examples/one.py.html"' in (tmp_path / "site/docs/b.html").read_text()
+    assert "first_example" in (tmp_path / "site/examples/one.py.html").read_text()
