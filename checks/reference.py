@@ -109,12 +109,22 @@ def _directive(kind: str, signature: str, options: list[str], body: list[str], m
 def _members(cls: griffe.Class) -> Iterator[tuple[str, griffe.Object]]:
     """Its own, and those of private bases. A public base lists its own."""
     seen = set()
-    for owner in [cls, *(base for base in cls.mro() if not _is_public(base))]:
+    listed = {each.path for base in cls.mro() if _is_public(base) for each in (base, *base.mro())}
+    for owner in [cls, *(base for base in cls.mro() if base.path not in listed)]:
         for name, member in owner.members.items():
-            hidden = name.startswith("_") and name not in _SPECIAL
+            hidden = name.startswith("_") and name not in _SPECIAL and not _takes_keywords(member)
             if not (hidden or name in seen or name == "model_config" or member.is_alias):
                 seen.add(name)
                 yield name, _resolved(member)
+
+
+def _takes_keywords(member: griffe.Object | griffe.Alias) -> bool:
+    """Whether this is where the keywords of a subclass's `class` line are declared."""
+    return (
+        isinstance(member, griffe.Function)
+        and member.name == "__init_subclass__"
+        and any(each.kind is _Kind.keyword_only for each in member.parameters)
+    )
 
 
 def _is_model(cls: griffe.Class) -> bool:
