@@ -1,7 +1,6 @@
-"""Generates CRDs from models, and models from CRDs."""
+"""CustomResourceDefinitions from models."""
 
 from ctrlpy.codegen.crds import crd_for, schemaless_crd_for
 from ctrlpy.codegen.errors import CodegenError
-from ctrlpy.codegen.models import models_for
 
-__all__ = ["CodegenError", "crd_for", "models_for", "schemaless_crd_for"]
+__all__ = ["CodegenError", "crd_for", "schemaless_crd_for"]

@@ -1,5 +1,5 @@
-"""The error of both generators."""
+"""The one error of this package."""
 
 
 class CodegenError(ValueError):
-    """A model cannot be written as a CRD, or a CRD as models. The message names the place."""
+    """A CRD, a manifest or a model cannot be generated or installed. The message says why."""

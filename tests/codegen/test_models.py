@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from ctrlpy.codegen import CodegenError, crd_for, models_for
+from ctrlpy.codegen import CodegenError, crd_for
+from ctrlpy.codegen.models import models_for
 from ctrlpy.manifests import load
 from ctrlpy.model import Resource, Unstructured
 from tests.upstream import upstream

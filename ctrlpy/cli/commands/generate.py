@@ -169,8 +169,9 @@ def models(
     import asyncio
 
     from ctrlpy import manifests
-    from ctrlpy.codegen import CodegenError, models_for
+    from ctrlpy.codegen import CodegenError
     from ctrlpy.codegen.fetching import fetch_crds
+    from ctrlpy.codegen.models import models_for
     from ctrlpy.rest import ApiError, Config, ConfigError
 
     try:

@@ -8,8 +8,6 @@ from pathlib import Path
 
 import click
 
-from ctrlpy.cli.commands.target import read_flags
-
 
 @click.command()
 @click.option(
@@ -30,6 +28,7 @@ def sandbox(kubernetes_version: str | None, apply: Sequence[Path]) -> None:
     Pods ready. Your kubeconfig is neither read nor changed.
     """
     from ctrlpy.cli import session
+    from ctrlpy.cli.commands.operator_flags import read_flags
     from ctrlpy.manager import Manager, Plugin
     from ctrlpy.sandbox import Sandbox
 

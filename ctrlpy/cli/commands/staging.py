@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import click
 
-from ctrlpy.cli.commands.target import read_flags
+from ctrlpy.cli.commands.operator_flags import read_flags
 from ctrlpy.manager import Manager
 from ctrlpy.manager.assembly import Part
 from ctrlpy.rest import Config

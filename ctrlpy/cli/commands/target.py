@@ -15,7 +15,6 @@ import click
 import ctrlpy
 
 if TYPE_CHECKING:
-    from ctrlpy.cli.flags import Settings
     from ctrlpy.manager.assembly import Part
 
 Action = Callable[[Sequence["Part"], Sequence[str]], object]
@@ -130,22 +129,3 @@ class Target:
 def _is_library(file: Path, folder: Path) -> bool:
     ours = Path(ctrlpy.__file__).resolve().parent
     return "site-packages" in file.relative_to(folder).parts or file.is_relative_to(ours)
-
-
-def read_flags(parts: Sequence["Part"], args: Sequence[str]) -> tuple[list["Part"], "Settings"]:
-    """What an operator would make of this command line in an empty environment."""
-    from ctrlpy.cli import operator
-    from ctrlpy.manager.assembly import check_part
-
-    if not parts:
-        raise click.ClickException("ctrlpy.main needs a reconciler, a plugin or a webhook.")
-    for part in parts:
-        check_part(part)
-    command = operator.command(parts)
-    for parameter in command.params:
-        parameter.envvar = None
-    try:
-        context = command.make_context(None, list(args))
-    except click.UsageError as error:
-        raise click.UsageError(error.format_message()) from None
-    return operator.resolve(parts, **context.params)
