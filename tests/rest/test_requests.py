@@ -241,3 +241,13 @@ async def test_the_servers_plain_text_throttling_is_named_as_such(proxied, proxy
     with pytest.raises(rest.Unavailable, match="get it: too many requests") as caught:
         await get(proxied, maps)
     assert (caught.value.reason, caught.value.retry_after) == ("TooManyRequests", 100)
+
+
+@pytest.mark.parametrize("size", [1_800_000, 2_500_000])
+async def test_an_object_that_etcd_refuses_is_too_large(direct, namespace, client, size):
+    await install(client, Gadget)
+    gadgets = f"/apis/test.example.com/v1/namespaces/{namespace}/gadgets"
+    spec = {"data": {"k": "x" * size}}
+    gadget = named("a", apiVersion="test.example.com/v1", kind="Gadget", spec=spec)
+    with pytest.raises(rest.TooLarge):
+        await post(direct, gadgets, gadget)
