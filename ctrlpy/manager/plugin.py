@@ -54,6 +54,7 @@ class Plugin(Generic[OptionsT]):
 
     @property
     def options(self) -> OptionsT:
+        """Those that were given, with any flags laid over them."""
         if self._options is None:
             self._options = self._options_type()()
         return self._options

@@ -10,6 +10,8 @@ from ctrlpy.model import Request
 
 @dataclass(frozen=True, kw_only=True)
 class ObjectState:
+    """A row of `Manager.report`: what one controller has made of one object."""
+
     controller: str
     kind: str
     key: Request | None

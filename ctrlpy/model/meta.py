@@ -7,6 +7,8 @@ from ctrlpy.model.base import Model
 
 
 class OwnerReference(Model):
+    """Names an owner, with which the object is deleted. `ctrlpy.owners` edits these."""
+
     api_version: str = ""
     kind: str = ""
     name: str = ""
@@ -16,6 +18,8 @@ class OwnerReference(Model):
 
 
 class ManagedFieldsEntry(Model):
+    """The server's record of the fields that one writer has set."""
+
     manager: str | None = None
     operation: str | None = None
     api_version: str | None = None
@@ -26,6 +30,8 @@ class ManagedFieldsEntry(Model):
 
 
 class ObjectMeta(Model):
+    """An object's `metadata`. The fields are those of Kubernetes."""
+
     name: str = ""
     generate_name: str | None = None
     namespace: str = ""
@@ -48,6 +54,7 @@ class Condition(Model):
 
     type: str
     status: str
+    """"True", "False" or "Unknown". `ctrlpy.conditions` sets it together with the other fields."""
     observed_generation: int | None = None
     last_transition_time: datetime | None = None
     reason: str = ""

@@ -17,17 +17,21 @@ Scope = Literal["Namespaced", "Cluster"]
 
 
 class GroupVersionKind(NamedTuple):
+    """What identifies a kind. The core group is the empty string."""
+
     group: str
     version: str
     kind: str
 
     @classmethod
     def parse(cls, api_version: str, kind: str) -> Self:
+        """From an object's `apiVersion` and `kind`."""
         group, _, version = api_version.rpartition("/")
         return cls(group, version, kind)
 
     @property
     def api_version(self) -> str:
+        """Such as "apps/v1"."""
         return f"{self.group}/{self.version}" if self.group else self.version
 
     def __str__(self) -> str:
@@ -63,6 +67,7 @@ class Resource(Model):
     """
 
     definition: ClassVar[Definition]
+    """What the class keywords said, with the defaults filled in."""
 
     api_version: str = ""
     kind: str = ""
@@ -111,32 +116,39 @@ class Resource(Model):
 
     @property
     def name(self) -> str:
+        """Short for `metadata.name`."""
         return self.metadata.name
 
     @property
     def namespace(self) -> str:
+        """Short for `metadata.namespace`. Empty for a cluster-scoped object."""
         return self.metadata.namespace
 
     @property
     def key(self) -> Request:
+        """Its name and namespace."""
         return Request(self.metadata.name, self.metadata.namespace)
 
     @property
     def gvk(self) -> GroupVersionKind:
+        """Its group, version and kind."""
         return GroupVersionKind.parse(self.api_version, self.kind)
 
     @property
     def deleting(self) -> bool:
+        """True once its deletion was asked for, while finalizers still hold it."""
         return self.metadata.deletion_timestamp is not None
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        """Read the wire form. Raises `DecodeError` if it does not fit, or is of another kind."""
         obj = super().from_dict(data)
         if hasattr(cls, "definition") and obj.gvk != cls.definition.gvk:
             raise DecodeError(f"{obj.key} is a {obj.gvk}, not a {cls.definition.gvk}")
         return obj
 
     def to_dict(self) -> dict[str, Any]:
+        """The wire form, with `apiVersion` and `kind`."""
         return {"apiVersion": self.api_version, "kind": self.kind, **encode_model(self)}
 
     def __repr__(self) -> str:
@@ -160,6 +172,7 @@ class Unstructured(Resource):
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        """Read the wire form. Unless the class is from `of`, it needs `apiVersion` and `kind`."""
         obj = super().from_dict(data)
         for field, value in (("apiVersion", obj.api_version), ("kind", obj.kind)):
             if not value:
@@ -179,6 +192,7 @@ class Unstructured(Resource):
         return field in self._content(field)
 
     def get(self, field: str, default: Any = None) -> Any:
+        """A top-level field such as "spec", or `default` if it is absent."""
         return self._content(field).get(field, default)
 
     def _content(self, field: str) -> dict[str, Any]:

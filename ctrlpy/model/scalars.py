@@ -20,7 +20,9 @@ MICROSECONDS = Spelling("MicroTime")
 QUANTITY = Spelling("Quantity")
 
 IntOrString: TypeAlias = int | str
+"""A number or a text, such as a port or its name."""
 MicroTime: TypeAlias = Annotated[datetime, MICROSECONDS]
+"""A time that is written with six fractional digits, as Leases need."""
 Quantity: TypeAlias = Annotated[int | float | str, QUANTITY]
 """An amount as written, such as `"100m"` or `"8Gi"`. `parse_quantity` gives its value."""
 

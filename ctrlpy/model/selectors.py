@@ -39,12 +39,16 @@ class SelectorError(ValueError):
 
 
 class LabelSelectorRequirement(Model):
+    """A term of a `LabelSelector`. The operator is In, NotIn, Exists or DoesNotExist."""
+
     key: str = ""
     operator: str = ""
     values: list[str] = []
 
 
 class LabelSelector(Model):
+    """A selector as a field of an object. `Selector.parse` checks it, and makes it usable."""
+
     match_labels: dict[str, str] = {}
     match_expressions: list[LabelSelectorRequirement] = []
 
@@ -101,6 +105,7 @@ class Selector:
         return cls(tuple(sorted(set(requirements))))
 
     def matches(self, labels: Mapping[str, str]) -> bool:
+        """Whether an object with these labels is selected."""
         for requirement in self._requirements:  # noqa: SIM110 - twice as fast as all()
             if not requirement.holds(labels):
                 return False

@@ -21,9 +21,9 @@ class ProxiedRequest:
     query: dict[str, str]
     watch: bool
     received: float
-    """By ``time.monotonic()``."""
+    """By `time.monotonic()`."""
     status: int | None = None
-    """The answer of the server or of ``respond``, once there is one, even if it is withheld."""
+    """The answer of the server or of `respond`, once there is one, even if it is withheld."""
 
 
 class Match(TypedDict, total=False):
@@ -138,7 +138,7 @@ class Exchange:
         return next((r for r in self.rules if r.effect is effect and self._strikes(r)), None)
 
     def remaining(self, effect: Effect, *, since: float) -> float:
-        """How much longer rules of this effect hold back something that arrived at ``since``."""
+        """How much longer rules of this effect hold back something that arrived at `since`."""
         waits = [r.seconds for r in self.rules if r.effect is effect and self._strikes(r)]
         return max(waits, default=0) - (time.monotonic() - since)
 

@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 
 
 class FaultProxy:
-    """An HTTPS proxy on loopback, with a thread of its own. Use it in a ``with`` block.
+    """An HTTPS proxy on loopback, with a thread of its own. Use it in a `with` block.
 
     Each fault is in force when its method returns, and stays until it is healed or has struck
-    ``count`` requests. ``method``, ``path`` (a part of the path and query) and ``watch`` choose
+    `count` requests. `method`, `path` (a part of the path and query) and `watch` choose
     the requests. Clients authenticate with bearer tokens; a client certificate is not passed on.
     """
 
@@ -66,6 +66,7 @@ class FaultProxy:
 
     @property
     def url(self) -> str:
+        """Where it listens."""
         return f"https://127.0.0.1:{self._relay.port}"
 
     @property
@@ -90,7 +91,7 @@ class FaultProxy:
         return self._add(Rule(Effect.STALL, match))
 
     def reset(self, **match: Unpack[Match]) -> Fault:
-        """Reset the connections that are open now, chosen as for ``stall``."""
+        """Reset the connections that are open now, chosen as for `stall`."""
         return self._add(Rule(Effect.RESET, match))
 
     def refuse(self) -> Fault:
@@ -112,7 +113,7 @@ class FaultProxy:
         """Answer requests in the server's place.
 
         The body defaults to the Status object for the code. A mapping is sent as JSON; text and
-        bytes are sent as HTML, unless ``headers`` names another type.
+        bytes are sent as HTML, unless `headers` names another type.
         """
         from ctrlpy.testing.forwarding import failure
 

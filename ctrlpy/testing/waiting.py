@@ -27,10 +27,10 @@ async def eventually(
 async def eventually(
     check: Callable[[], Any], *, timeout: float = 30, interval: float = 0.05
 ) -> Any:
-    """Call ``check`` until it returns something true, and return that.
+    """Call `check` until it returns something true, and return that.
 
-    A false value, an ``AssertionError`` and an error whose ``code`` is 404 mean "not yet"; any
-    other error is raised at once. A function that asserts and has no ``return`` with a value
+    A false value, an `AssertionError` and an error whose `code` is 404 mean "not yet"; any
+    other error is raised at once. A function that asserts and has no `return` with a value
     passes when its assertions hold. An awaitable result is awaited.
     """
     __tracebackhide__ = True

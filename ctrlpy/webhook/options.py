@@ -20,7 +20,7 @@ _OF_A_REAL_CLUSTER = {"mode", "url", "host", "port", "service_port", "cert_dir",
 
 @dataclass(frozen=True, kw_only=True)
 class WebhookOptions:
-    """None means the default."""
+    """How webhooks are served and registered. None means the default."""
 
     mode: Literal["service", "url", "url-service"] | None = None
     """How the API server calls: through a Service, by `url`, or by the Service's DNS name.
@@ -57,6 +57,7 @@ class WebhookOptions:
     server_secret: str | None = None
     """Default: `<name>-webhook-server`."""
     secret_labels: Mapping[str, str] | None = None
+    """For those two Secrets."""
     lifetime: timedelta | None = None
     """Of each authority and its certificate, renewed with a third left. Default: 30 days."""
     overlap: timedelta | None = None
