@@ -15,7 +15,7 @@ from ctrlpy.cache.signal import Signal
 from ctrlpy.model import GroupVersionKind, Request, Resource
 from ctrlpy.rest import AlreadyExists, ApiError, Connection, NotFound, Unavailable
 from ctrlpy.telemetry import metrics
-from ctrlpy.telemetry.context import write_guard
+from ctrlpy.telemetry.context import current_pass, write_guard
 from ctrlpy.telemetry.logs import get_logger
 
 log = get_logger(__name__)
@@ -79,6 +79,8 @@ class Events:
     def _record(
         self, gvk: GroupVersionKind, key: Request, uid: str, type: str, reason: str, message: str
     ) -> None:
+        if type == "Warning" and (running := current_pass.get()):
+            running.warned = True
         message = str(message)[:_LONGEST_MESSAGE]
         self._sink.add(Occurrence(self._source, gvk, key, uid, type, reason, message))
 

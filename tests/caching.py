@@ -12,7 +12,7 @@ class Watching(Reconciler[LimitRange]):
 
     def setup(self, builder):
         for kind in self._kinds:
-            builder.watches(kind, **self._options)
+            builder.caches(kind, **self._options)
 
     async def reconcile(self, obj):
         raise AssertionError("no test makes a LimitRange")

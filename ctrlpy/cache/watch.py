@@ -12,8 +12,15 @@ from ctrlpy.cache.listing import Query
 from ctrlpy.cache.namespaces import Namespaces
 from ctrlpy.cache.signal import Signal
 from ctrlpy.model import GroupVersionKind, Selector
-from ctrlpy.rest import ApiResource, Connection, Discovery, Forbidden, KindNotServed, NotFound
-from ctrlpy.rest.backoff import Backoff
+from ctrlpy.rest import (
+    ApiResource,
+    Backoff,
+    Connection,
+    Discovery,
+    Forbidden,
+    KindNotServed,
+    NotFound,
+)
 from ctrlpy.telemetry.logs import get_logger
 
 log = get_logger(__name__)

@@ -54,8 +54,8 @@ class ReadOnlyClient:
     async def find(self, kind: type[T], name: str, namespace: str = "") -> T | None:
         """Like `get`, but None if there is no such object."""
         if not isinstance(name, str):
-            hint = "write *key" if isinstance(name, Request) else f"not {name!r}"
-            raise TypeError(f"get {kind.__name__}: pass a name and a namespace; {hint}")
+            hint = "as in *key" if isinstance(name, Request) else f"not {name!r}"
+            raise TypeError(f"get {kind.__name__}: pass a name and a namespace, {hint}")
         entry = await self._reader.find(
             gvk_of(kind), Request(name, namespace), metadata_only=issubclass(kind, MetadataOnly)
         )

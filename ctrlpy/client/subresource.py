@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+import msgspec
+
 from ctrlpy.client.awaiting import must_be_awaited
 from ctrlpy.client.target import Target
 from ctrlpy.client.write import MERGE_PATCH, Verb, Write
@@ -52,7 +54,8 @@ class Subresource:
         data["metadata"] = {"name": target.key.name} | data.get("metadata", {})
         raw = await self._writer.act(Write(verb=verb, target=target, body=data, dry_run=dry_run))
         # An eviction or a binding is answered with a bare Status.
-        return body if raw.startswith(b'{"kind":"Status"') else type(body)._from_json(raw)
+        is_status = msgspec.json.decode(raw).get("kind") == "Status"
+        return body if is_status else type(body)._from_json(raw)
 
     async def _target(self) -> Target:
         return await self._writer.cluster.target(self._parent.gvk, self._parent.key, self._name)

@@ -9,7 +9,7 @@ from ctrlpy.controller.passes import Outdated, PassTimeout
 from ctrlpy.controller.reconciler import Reconciler, Result, RetryError, TerminalError, seconds
 from ctrlpy.model import DecodeError, Request
 from ctrlpy.owners import OwnershipError
-from ctrlpy.rest import ApiError, Forbidden, Unauthorized, Unavailable
+from ctrlpy.rest import ApiError, Conflict, Forbidden, Unauthorized, Unavailable
 from ctrlpy.telemetry import metrics, tracebacks
 from ctrlpy.telemetry.context import LeadershipLost
 from ctrlpy.workqueue import WorkQueue
@@ -121,6 +121,23 @@ def describe(error: BaseException) -> str:
     if isinstance(error, _SELF_EXPLANATORY):
         return str(error)
     return tracebacks.describe(error)
+
+
+def for_event(error: BaseException) -> str | None:
+    """What whoever reads the object may be told. None for a failure that is not about it."""
+    causes = [each for each in _leaves(error) if not _is_passing(each)]
+    texts = (
+        str(cause)
+        if isinstance(cause, _SELF_EXPLANATORY)
+        else f"{type(cause).__name__}; see the operator's log"
+        for cause in causes
+    )
+    return "; ".join(dict.fromkeys(texts)) if causes else None
+
+
+def _is_passing(error: BaseException) -> bool:
+    outage = any(map(_is_outage, tracebacks.chain(error)))
+    return outage or isinstance(error, Conflict | LeadershipLost | Outdated)
 
 
 def _leaves(error: BaseException) -> Iterator[BaseException]:

@@ -9,7 +9,7 @@ from ctrlpy.cache.entry import Entry
 from ctrlpy.client.cluster import Cluster
 from ctrlpy.client.reader import Reader
 from ctrlpy.controller import passes
-from ctrlpy.controller.outcomes import describe
+from ctrlpy.controller.outcomes import describe, for_event
 from ctrlpy.controller.reconciler import Result, TerminalError, overrides
 from ctrlpy.model import Request
 from ctrlpy.telemetry import metrics, tracing
@@ -62,13 +62,13 @@ class Runner:
                 result = await self._call(key, entry, running)
             controller.outcomes.succeeded(key, result, exists=entry is not None)
         except Exception as error:
-            failure = self._failed(key, running, error)
+            failure = self._failed(key, entry, running, error)
         except asyncio.CancelledError:
             # Awaiting a task that someone cancelled raises this too, and must not end the worker.
             task = asyncio.current_task()
             if task is None or task.cancelling():
                 raise
-            failure = self._failed(key, running, RuntimeError("it awaited a cancelled task"))
+            failure = self._failed(key, entry, running, RuntimeError("it awaited a cancelled task"))
         seconds = time.monotonic() - began
         self._seconds.observe(seconds)
         next_in = controller.queue.due_in(key)
@@ -77,11 +77,14 @@ class Runner:
         )
         return failure
 
-    def _failed(self, key: Request, running: Pass, error: Exception) -> str:
+    def _failed(self, key: Request, entry: Entry | None, running: Pass, error: Exception) -> str:
         if isinstance(error, passes.Outdated) and self._controller.reconciler.client.dry_run:
             # No second pass will make up for it, so the plan would be short without a word.
             error = TerminalError(f"{error}; the plan is incomplete, so run it again")
         self._controller.outcomes.failed(key, error)
+        if entry and not running.warned and (message := for_event(error)) is not None:
+            events = self._controller.reconciler.events
+            events._record(entry.gvk, key, entry.uid, "Warning", "ReconcileFailed", message)
         running.outcome = "outdated" if isinstance(error, passes.Outdated) else "failed"
         return describe(error)
 

@@ -35,7 +35,7 @@ def client_context(
             raise ConfigError("the certificate authority holds no valid PEM certificate") from None
     if certificate is not None:
         try:
-            with _as_file(certificate + b"\n" + (key or b"")) as path:
+            with as_file(certificate + b"\n" + (key or b"")) as path:
                 # Without a password, OpenSSL would ask the terminal for an encrypted key's.
                 context.load_cert_chain(path, password=b"")
         except ssl.SSLError as error:
@@ -47,7 +47,7 @@ def client_context(
 
 
 @contextmanager
-def _as_file(content: bytes) -> Iterator[str]:
+def as_file(content: bytes) -> Iterator[str]:
     """`ssl` reads keys only from files, so give it one that is in memory where possible."""
     if sys.platform == "linux" and hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd"):
         with open(os.memfd_create("ctrlpy-key"), "wb") as memory:

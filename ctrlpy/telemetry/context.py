@@ -33,6 +33,8 @@ class Pass:
     outcome: str = "succeeded"
     ended: bool = False
     """A task that the pass started can outlive it, and must not go on adding to it."""
+    warned: bool = False
+    """Whether it has recorded a Warning Event."""
     trace_id: str | None = None
     baseline: object = None
     """The patch helper's snapshot of the reconciled object."""

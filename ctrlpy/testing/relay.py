@@ -14,6 +14,7 @@ from urllib.parse import unquote
 import aiohttp
 from aiohttp import web
 
+from ctrlpy.rest.pool import MAX_HEADERS
 from ctrlpy.testing.faults import Effect, Exchange, ProxiedRequest, Rule
 from ctrlpy.testing.forwarding import Severed, forward
 
@@ -56,6 +57,7 @@ class Relay:
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
             skip_auto_headers=["Accept", "Accept-Encoding", "Content-Type", "User-Agent"],
+            max_headers=MAX_HEADERS,
             max_field_size=_HEADER_LIMIT,
         )
         # Bound but not listening, this keeps the port ours while connections are refused.

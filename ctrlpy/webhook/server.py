@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import anyio
 import msgspec
 
-from ctrlpy.rest.tls import _as_file
+from ctrlpy.rest.tls import as_file
 from ctrlpy.telemetry import metrics
 from ctrlpy.webhook import reviews
 from ctrlpy.webhook.declaration import Declaration, path_of
@@ -37,7 +37,7 @@ class Server:
     def use(self, cert_pem: bytes, key_pem: bytes) -> None:
         """New connections get this certificate. Open ones stay as they are."""
         context = _context()
-        with _as_file(cert_pem + b"\n" + key_pem) as path:
+        with as_file(cert_pem + b"\n" + key_pem) as path:
             context.load_cert_chain(path, password=b"")
         self._current = context
 

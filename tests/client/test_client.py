@@ -105,6 +105,16 @@ async def test_a_subresource_of_its_own_kind_is_read_and_written(client, namespa
     assert (await scale.patch(autoscaling_v1.Scale, {"spec": {"replicas": 2}})).spec.replicas == 2
 
 
+async def test_an_eviction_that_is_answered_with_a_status_returns_what_was_sent(client, namespace):
+    kind = Unstructured.of("v1", "Pod")
+    metadata = {"name": "p", "namespace": namespace}
+    spec = {"containers": [{"name": "c", "image": "i"}]}
+    pod = await client.create(kind.from_dict({"metadata": metadata, "spec": spec}))
+    eviction = Unstructured.of("policy/v1", "Eviction").from_dict({})
+    assert await client.subresource(pod, "eviction").create(eviction) is eviction
+    assert await client.find(kind, *pod.key) is None
+
+
 async def test_an_object_that_does_not_fit_is_never_skipped_unasked(client, namespace):
     class Numbers(Resource, group="", version="v1", kind="ConfigMap"):
         data: dict[str, int] = {}

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from ctrlpy import Manager, Reconciler, SetupError
-from ctrlpy.api.core_v1 import ConfigMap, Secret
+from ctrlpy import Manager, Reconciler, SetupError, TerminalError
+from ctrlpy.api.core_v1 import ConfigMap, Event, Secret
 from ctrlpy.cli.rehearsal import _NOWHERE
 from ctrlpy.testing import eventually, eventually_gone
 from ctrlpy.webhook import Denied, ValidatingWebhook
@@ -106,6 +106,27 @@ async def test_a_right_that_was_not_declared_fails_the_test(client, namespace, o
     with pytest.raises(AssertionError, match=r'cannot get resource "secrets".*builder\.needs'):
         await operator.settle()
     assert "builder.needs" in caplog.text
+
+
+async def test_a_failing_pass_shows_in_one_event_that_quotes_no_stray_text(
+    client, namespace, operate
+):
+    async def act(self, gadget):
+        if gadget.name == "warned":
+            self.events.warning(gadget, "Mine", "said already")
+        raise KeyError("hunter2") if gadget.name == "bug" else TerminalError("fix spec.size")
+
+    operator = await operate(Scripted(act), least_privilege=True)
+    for name in ("bug", "terminal", "warned"):
+        await client.create(named(Gadget, name, namespace))
+    await operator.settle(quiet=0.05)
+    await operator.stop()
+    events = await client.list(Event, namespace=namespace)
+    assert [(each.involved_object.name, each.reason, each.message) for each in events] == [
+        ("bug", "ReconcileFailed", "KeyError; see the operator's log"),
+        ("terminal", "ReconcileFailed", "fix spec.size"),
+        ("warned", "Mine", "said already"),
+    ]
 
 
 @pytest.mark.parametrize("reviewed", [False, True])
