@@ -87,12 +87,12 @@ def _owned(wanted: Any, live: Any, ours: Fields, others: Sequence[Fields]) -> bo
         return bool(present) and all(key in present for key, value in wanted.items() if value)
     if isinstance(wanted, dict):
         return _owned_fields(wanted, live if isinstance(live, dict) else {}, ours, others)
-    present = live if isinstance(live, list) else []
+    stored = live if isinstance(live, list) else []
     # The item that spells out all its keys goes first, or one that leaves some to the server's
     # defaults could be taken for it.
     unclaimed = dict(items(ours))
     exact_first = sorted(wanted, key=lambda item: not _spells_out(item, unclaimed.values()))
-    return all(_claim_item(item, unclaimed, present, ours, others) for item in exact_first)
+    return all(_claim_item(item, unclaimed, stored, ours, others) for item in exact_first)
 
 
 def _owned_fields(

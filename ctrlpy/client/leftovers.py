@@ -55,7 +55,10 @@ class Leftovers:
         """The content of each manager that has set a field or label which is now applied."""
         former = [each for each in self._others if self._is_predecessor(each)]
         helpers = union(_fields(each) for each in self._others if each not in former)
-        return difference(outside(union(map(_fields, former)), _NOT_CONTENT), helpers)
+        content = outside(union(map(_fields, former)), _NOT_CONTENT)
+        # An object that is applied without data or spec is a placeholder for others to fill.
+        replaced = {step: inner for step, inner in content.items() if self._wanted.get(step[2:])}
+        return difference(replaced, helpers)
 
     def in_the_way(self, causes: Iterable[Mapping[str, str]]) -> Fields:
         """What an edit has put in the place of applied fields, where the server refuses both."""

@@ -181,3 +181,10 @@ async def test_a_dry_run_plans_the_takeover_and_stores_none_of_it(client, namesp
     assert ([port.port for port in heir.result.spec.ports], heir.result.spec.selector) == ([80], {})
     assert [(each.action, each.kind) for each in operator.manager.plan()] == [("change", "Service")]
     assert await stored(client, old) == edited
+
+
+async def test_adopting_a_placeholder_keeps_what_has_filled_it(client, namespace):
+    placeholder = named(ConfigMap, "ca", namespace, labels={"app": "a"})
+    filled = named(ConfigMap, "ca", namespace, labels={"app": "a"}, data={"ca.crt": "pem"})
+    await client.with_field_manager("issuer").create(filled)
+    assert (await client.apply(placeholder, adopt=True)).data == filled.data
