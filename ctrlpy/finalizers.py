@@ -6,11 +6,12 @@ __all__ = ["add", "has", "remove"]
 
 
 def has(obj: Resource, finalizer: str) -> bool:
+    """Whether `obj` carries this finalizer."""
     return finalizer in obj.metadata.finalizers
 
 
 def add(obj: Resource, finalizer: str) -> bool:
-    """Returns whether it was missing. The server takes no new one on an object being deleted."""
+    """Adds it, and returns whether it was missing. An object being deleted can take no new one."""
     if has(obj, finalizer):
         return False
     if not finalizer:
@@ -20,7 +21,7 @@ def add(obj: Resource, finalizer: str) -> bool:
 
 
 def remove(obj: Resource, finalizer: str) -> bool:
-    """Returns whether it was there."""
+    """Removes it, and returns whether it was there."""
     if not has(obj, finalizer):
         return False
     obj.metadata.finalizers[:] = [name for name in obj.metadata.finalizers if name != finalizer]

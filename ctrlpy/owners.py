@@ -5,15 +5,7 @@ An owner is told by its UID, so a namesake created later inherits nothing.
 
 from ctrlpy.model import GroupVersionKind, OwnerReference, Resource
 
-__all__ = [
-    "OwnershipError",
-    "add",
-    "controller_of",
-    "find",
-    "is_controlled_by",
-    "remove",
-    "set_controller",
-]
+__all__ = ["add", "controller_of", "find", "is_controlled_by", "remove", "set_controller"]
 
 
 class OwnershipError(Exception):
@@ -21,10 +13,12 @@ class OwnershipError(Exception):
 
 
 def controller_of(obj: Resource) -> OwnerReference | None:
+    """The reference to the owner that controls `obj`, or None."""
     return next((ref for ref in obj.metadata.owner_references if ref.controller), None)
 
 
 def is_controlled_by(obj: Resource, owner: Resource) -> bool:
+    """Whether the controller reference of `obj` has the UID of `owner`."""
     ref = controller_of(obj)
     return ref is not None and ref.uid == owner.metadata.uid != ""
 
@@ -38,7 +32,10 @@ def find(obj: Resource, *, group: str, kind: str) -> OwnerReference | None:
 
 
 def set_controller(obj: Resource, owner: Resource) -> bool:
-    """Makes `owner` the one controller of `obj`, and returns whether that changed anything."""
+    """Makes `owner` the one controller of `obj`, and returns whether that changed anything.
+
+    Raises `OwnershipError` if another controls it, or if `owner` is of another namespace.
+    """
     _check(obj, owner)
     other = controller_of(obj)
     if other and other.uid != owner.metadata.uid:

@@ -14,6 +14,7 @@ class ByReference:
     """A controller reference. The garbage collector deletes the object with its owner."""
 
     def is_owned_by(self, obj: Resource, owner: Resource) -> bool:
+        """Whether `owner` controls `obj`."""
         return owners.is_controlled_by(obj, owner)
 
     def is_orphan(self, obj: Resource, owner: Resource) -> bool:
@@ -46,6 +47,7 @@ class ByAnnotations:
             raise ValueError("owner_key and kind_key must be two different annotation keys")
 
     def is_owned_by(self, obj: Resource, owner: Resource) -> bool:
+        """Whether `owner` controls `obj` or, if nothing does, both annotations name it."""
         if owners.controller_of(obj):
             return owners.is_controlled_by(obj, owner)
         return self._marks(owner).items() <= obj.metadata.annotations.items()
@@ -78,3 +80,4 @@ class ByAnnotations:
 
 
 Ownership: TypeAlias = ByReference | ByAnnotations
+"""How control is recorded: what each `ownership=` takes."""

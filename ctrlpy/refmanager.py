@@ -35,6 +35,7 @@ class ClaimError(ExceptionGroup[Exception]):
         return f"{self.message}: {'; '.join(dict.fromkeys(map(str, self.exceptions)))}"
 
     def derive(self, errors: Sequence[Exception], /) -> "ClaimError":  # type: ignore[override]
+        """Keeps `claimed` when `except*` splits the group."""
         return ClaimError(self.message, errors, self.claimed)
 
 
@@ -43,6 +44,10 @@ class RefManager:
 
     Before its first adoption it asks the server, once, whether the owner still exists. An object
     adopted for an owner that only the cache remembers would be deleted by the garbage collector.
+
+    Args:
+        owner: As the server returned it. Objects are looked for in its namespace, if it has one.
+        selector: Picks the objects to claim. An empty one raises `SelectorError`.
     """
 
     def __init__(self, client: Client, owner: Resource, *, selector: Labels) -> None:

@@ -33,13 +33,13 @@ _UNOBSERVED = "waiting for its controller to observe the latest spec"
 
 @dataclass(frozen=True)
 class Readiness:
-    """True when ready. Otherwise `message` names the workload and what it waits for."""
+    """A verdict on a workload. It is true, as in `if`, when the workload is ready."""
 
-    ready: bool
-    message: str = ""
+    message: str
+    """Names the workload and what it waits for. Empty when it is ready."""
 
     def __bool__(self) -> bool:
-        return self.ready
+        return not self.message
 
 
 def readiness(
@@ -51,7 +51,7 @@ def readiness(
     workload that wants no pods is not ready. None stands for a workload that does not exist.
     """
     if workload is None:
-        return Readiness(False, "the workload does not exist")
+        return Readiness("the workload does not exist")
     if workload.kind not in ("Deployment", "StatefulSet", "DaemonSet"):
         raise TypeError(f"{workload} is not a Deployment, StatefulSet or DaemonSet")
     data = workload.to_dict()
@@ -68,7 +68,7 @@ def health(workload: Resource | None) -> Readiness:
     true, and `ReplicaFailure` and `Frozen` false. This holds during a sound rollout too.
     """
     if workload is None:
-        return Readiness(False, "the workload does not exist")
+        return Readiness("the workload does not exist")
     if workload.kind in ("StatefulSet", "DaemonSet"):
         raise TypeError(f"{workload} reports no Available condition; use readiness()")
     status = workload.to_dict().get("status") or {}
@@ -87,7 +87,7 @@ def _observed(workload: Resource, status: dict[str, Any]) -> bool:
 
 
 def _result(workload: Resource, awaited: str | None) -> Readiness:
-    return Readiness(False, f"{workload}: {awaited}") if awaited else Readiness(True)
+    return Readiness(f"{workload}: {awaited}" if awaited else "")
 
 
 def _awaited(

@@ -52,7 +52,7 @@ def test_readiness_says_what_it_waits_for(kind, spec, status, awaited):
     result = workloads.readiness(typed)
     assert bool(result) is (awaited == "")
     assert result.message.endswith(awaited)
-    assert result.message.startswith(f"{kind.__name__} ns/a: ") is not result.ready
+    assert result.message.startswith(f"{kind.__name__} ns/a: ") is not bool(result)
     assert workloads.readiness(Unstructured.from_dict(typed.to_dict())) == result
 
 
@@ -81,7 +81,7 @@ def test_wanting_no_pods_is_ready_unless_told_otherwise(kind):
 def test_health_follows_the_conditions(reported, awaited):
     items = [{"type": type, "status": status, "reason": "Why"} for type, status in reported.items()]
     result = workloads.health(workload(Deployment, conditions=items))
-    assert (result.ready, result.message.removeprefix("Deployment ns/a: ")) == (
+    assert (bool(result), result.message.removeprefix("Deployment ns/a: ")) == (
         not awaited,
         awaited,
     )

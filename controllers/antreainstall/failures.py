@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ctrlpy import ApiError, OwnershipError, TerminalError
+from ctrlpy import ApiError, OwnershipError, TerminalError, conditions
 
 
 class Failure(Exception):
@@ -28,4 +28,4 @@ def failing_as(reason: str) -> Iterator[None]:
     try:
         yield
     except (ApiError, OwnershipError, ValueError) as error:
-        raise Failure(reason, str(error)) from error
+        raise Failure(reason, conditions.message_for(error)) from error

@@ -82,7 +82,7 @@ async def publish_cluster_operator(
     if members:
         operator.status.related_objects = [
             RelatedObject(
-                group=m.group, resource=m.resource, name=m.name, namespace=m.namespace or None
+                group=m.group, resource=m.plural, name=m.name, namespace=m.namespace or None
             )
             for m in members
         ]

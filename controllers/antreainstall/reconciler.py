@@ -17,6 +17,7 @@ from ctrlpy import (
     Reconciler,
     Request,
     Result,
+    RetryError,
     Unstructured,
 )
 from ctrlpy.applyset import ApplySet, PruneError
@@ -66,9 +67,12 @@ class AntreaInstallReconciler(Reconciler[AntreaInstall]):
             failure = error
 
         rollout = await self._report(install, failure)
+        if isinstance(failure, Rejected):
+            raise failure
         if failure and not isinstance(failure, Absent):
             # The kind of an API error decides how soon the pass is retried.
-            raise failure.__cause__ if isinstance(failure.__cause__, ApiError) else failure
+            cause = failure.__cause__
+            raise cause if isinstance(cause, ApiError) else RetryError(str(failure))
         return Result(requeue_after=rollout.hangs_in) if rollout.hangs_in else None
 
     async def missing(self, request: Request) -> None:

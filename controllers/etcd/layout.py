@@ -8,18 +8,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from controllers.etcd.models import GROUP, Etcd
+from controllers.etcd.models import Etcd
 from ctrlpy import Resource, TerminalError
 from ctrlpy.api.apps_v1 import StatefulSet
 from ctrlpy.api.core_v1 import ConfigMap, Service
 
 T = TypeVar("T", bound=Resource)
 
-SIZE = f"{GROUP}/cluster-size"
-_STATEFUL_SET = f"{GROUP}/statefulset"
-_PEER_SERVICE = f"{GROUP}/peer-service"
-_PEER_PORT = f"{GROUP}/peer-port"
-_CLAIM = f"{GROUP}/volume-claim-template"
+SIZE = "etcd.ctrlpy/cluster-size"
+_STATEFUL_SET = "etcd.ctrlpy/statefulset"
+_PEER_SERVICE = "etcd.ctrlpy/peer-service"
+_PEER_PORT = "etcd.ctrlpy/peer-port"
+_CLAIM = "etcd.ctrlpy/volume-claim-template"
 _LONGEST_NAME = 52
 """A pod's revision label holds the StatefulSet's name and 11 more characters."""
 

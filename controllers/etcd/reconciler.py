@@ -25,6 +25,7 @@ from ctrlpy import (
     Selector,
     SelectorError,
     TerminalError,
+    conditions,
 )
 from ctrlpy.api.apps_v1 import StatefulSet
 from ctrlpy.api.core_v1 import ConfigMap, Pod, Service
@@ -52,7 +53,7 @@ class EtcdReconciler(Reconciler[Etcd]):
             builder.watches(kind, self._interested_in)
         builder.watches(Pod, _etcd_of, labels=_MEMBERS, where=_crash_looping)
         builder.needs(Pod, "delete")
-        secrets.watch(builder, self.client)
+        secrets.watch(builder)
 
     async def reconcile(self, etcd: Etcd) -> None:
         await self._take_request(etcd)
@@ -115,7 +116,7 @@ class EtcdReconciler(Reconciler[Etcd]):
             yield
         except Exception as error:
             failure = error
-        etcd.status.last_error = (str(failure) or repr(failure)) if failure else None
+        etcd.status.last_error = conditions.message_for(failure) if failure else None
         status.report(etcd, choose_workload(etcd, await _workloads(self.client, etcd)))
         if failure:
             raise failure

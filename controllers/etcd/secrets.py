@@ -1,18 +1,22 @@
 """Keeps the TLS Secrets from being deleted while an Etcd refers to them."""
 
 from controllers.etcd.models import FINALIZER, Etcd
-from ctrlpy import Builder, Client, MetadataOnly, NotFound, PatchHelper, Request, finalizers
+from ctrlpy import (
+    Builder,
+    Client,
+    MetadataOnly,
+    PatchHelper,
+    RetryError,
+    finalizers,
+)
 from ctrlpy.api.core_v1 import Secret
 
 # The operator never holds a key.
 _Secret = MetadataOnly.of(Secret)
 
 
-def watch(builder: Builder, client: Client) -> None:
-    async def users(secret: MetadataOnly) -> list[Request]:
-        return await client.keys(Etcd, namespace=secret.namespace, index=(_names, secret.name))
-
-    builder.watches(_Secret, users)
+def watch(builder: Builder) -> None:
+    builder.references(_Secret, _names)
     builder.index(_Secret, _held)
     builder.index(Etcd, _names)
     builder.needs(Secret, "patch")
@@ -24,7 +28,7 @@ async def hold(client: Client, etcd: Etcd) -> None:
         if secret is None or (secret.deleting and not finalizers.has(secret, FINALIZER)):
             state = "is being deleted" if secret else "does not exist"
             message = f"Secret {etcd.namespace}/{name} {state}; create it, or change spec.etcd.tls"
-            raise NotFound(message, code=404, reason="NotFound")
+            raise RetryError(message)
         helper = PatchHelper(client, secret)
         finalizers.add(secret, FINALIZER)
         await helper.patch()

@@ -17,7 +17,18 @@ from controllers.nestedcontrolplane.kinds import (
 )
 from controllers.nestedcontrolplane.names import ETCD_CLIENT_PORT, Names
 from controllers.nestedcontrolplane.triggers import planes_using, watch_inputs
-from ctrlpy import Builder, Reconciler, Request, Resource, Result, TerminalError, owners, workloads
+from ctrlpy import (
+    Builder,
+    OwnershipError,
+    Reconciler,
+    Request,
+    Resource,
+    Result,
+    TerminalError,
+    conditions,
+    owners,
+    workloads,
+)
 from ctrlpy.api.apps_v1 import StatefulSet
 from ctrlpy.api.core_v1 import ObjectReference, Service
 
@@ -53,7 +64,8 @@ class _ComponentReconciler(Reconciler[C], ABC):
             await self._check(component, context)
             await self._converge(component, context)
         except Exception as error:
-            component.status.errors = [*(component.status.errors or ()), str(error)]
+            earlier = component.status.errors or ()
+            component.status.errors = [*earlier, conditions.message_for(error)]
             if not isinstance(error, Waiting):
                 raise
         finally:
@@ -94,7 +106,7 @@ class _ComponentReconciler(Reconciler[C], ABC):
         # `apply` would refuse too, but only after the leaves of the running Pods were replaced.
         found = await self.client.find(StatefulSet, name, component.namespace)
         if found and not owners.is_controlled_by(found, component):
-            raise owners.OwnershipError(f"{found} exists and is not this component's; delete it")
+            raise OwnershipError(f"{found} exists and is not this component's; delete it")
 
     async def _run(self, component: C, context: _Context, program: programs.Program) -> None:
         names, name = context.names, context.names.of(self.suffix)

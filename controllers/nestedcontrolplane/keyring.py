@@ -21,7 +21,7 @@ from controllers.nestedcontrolplane.certificates import (
 from controllers.nestedcontrolplane.clusters import Endpoint
 from controllers.nestedcontrolplane.kinds import NestedControlPlane
 from controllers.nestedcontrolplane.names import Names
-from ctrlpy import AlreadyExists, Client, Events, ObjectMeta, Result, owners, pki
+from ctrlpy import AlreadyExists, Client, Events, ObjectMeta, Result, RetryError, owners, pki
 from ctrlpy.api.core_v1 import Secret
 
 _TYPE = "cluster.x-k8s.io/secret"
@@ -59,7 +59,7 @@ class Keyring:
                 with _about(str(secret)):
                     certificate = pki.read_bundle(pem)[0]
                 if not (left := certificate.time_until_renewal(before=timedelta(0))):
-                    raise pki.PkiError(f"{secret} has expired; replace it, or delete it")
+                    raise RetryError(f"{secret} has expired; replace it, or delete it")
                 self._deadlines.append(left)
 
     async def ensure_leaf(self, wanted: WantedLeaf) -> None:
@@ -147,7 +147,7 @@ class Keyring:
 
 def _value(secret: Secret, key: str) -> bytes:
     if not (value := secret.data.get(key)):
-        raise pki.PkiError(f"{secret} has no {key}; add it, or delete the Secret to get a new one")
+        raise RetryError(f"{secret} has no {key}; add it, or delete the Secret to get a new one")
     return value
 
 
@@ -165,4 +165,4 @@ def _about(subject: str) -> Iterator[None]:
     try:
         yield
     except pki.PkiError as error:
-        raise pki.PkiError(f"{subject}: {error}") from None
+        raise RetryError(f"{subject}: {error}") from None

@@ -11,7 +11,7 @@ from ctrlpy import LabelSelector, ObjectMeta, TerminalError
 from ctrlpy.api import core_v1 as core
 from ctrlpy.api.apps_v1 import StatefulSet, StatefulSetSpec
 
-_CHECKSUM = "nested.controlplane.cluster.x-k8s.io/secrets-checksum"
+_CHECKSUM = "nestedcontrolplane.ctrlpy/secrets-checksum"
 _TAG = re.compile(r"\w[\w.-]{0,127}(@sha256:[0-9a-f]{64})?", re.ASCII)
 _SERVICE_NAME = re.compile(r"[a-z][a-z0-9-]*")
 # The server accepts a longer name, but no Pod is made: their revision label would be too long.

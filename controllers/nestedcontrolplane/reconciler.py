@@ -6,7 +6,7 @@ from controllers.nestedcontrolplane.kinds import COMPONENT_KINDS, Component, Nes
 from controllers.nestedcontrolplane.names import Names
 from controllers.nestedcontrolplane.status import CONDITIONS, Components, Failure, Step, report
 from controllers.nestedcontrolplane.triggers import planes_using, watch_inputs
-from ctrlpy import Builder, Reconciler, Request, Resource, Result, owners
+from ctrlpy import Builder, PatchHelper, Reconciler, Request, Resource, Result, conditions, owners
 
 
 class ControlPlaneReconciler(Reconciler[NestedControlPlane]):
@@ -39,20 +39,23 @@ class ControlPlaneReconciler(Reconciler[NestedControlPlane]):
                 step = "adoption"
                 await self._adopt(plane)
         except Exception as error:
-            failure = Failure(step, str(error))
+            failure = Failure(step, conditions.message_for(error))
             components = await self._components(plane)
             report(plane, components, has_endpoint=bool(endpoint), failure=failure)
             raise
         report(plane, await self._components(plane), has_endpoint=bool(endpoint))
         return keyring.next_renewal
 
+    async def finalize(self, plane: NestedControlPlane) -> None:
+        """The garbage collector removes the rest. The finalizer only lets a pause hold that up."""
+
     async def _adopt(self, plane: NestedControlPlane) -> None:
         for component in (await self._components(plane)).values():
             if component and not component.deleting and not owners.controller_of(component):
+                # A merge could put our reference beside that of a rival who came first.
+                helper = PatchHelper(self.client, component, on_conflict="raise")
                 owners.set_controller(component, plane)
-                references = [each.to_dict() for each in component.metadata.owner_references]
-                patch = {"metadata": {"ownerReferences": references}}
-                await self.client.patch(component, patch, if_unchanged=True)
+                await helper.patch()
 
     async def _components(self, plane: NestedControlPlane) -> Components:
         found: dict[type[Component], Component | None] = {}

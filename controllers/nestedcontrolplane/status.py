@@ -11,7 +11,7 @@ CONDITIONS = ("Ready", "Available", "CertificatesAvailable")
 
 Step = Literal["certificates", "kubeconfig", "adoption"]
 Components = Mapping[type[Component], Component | None]
-_Problem = tuple[str, Literal["Error", "Warning", "Info"], str]
+_Problem = tuple[str, conditions.Severity, str]
 
 
 @dataclass(frozen=True)

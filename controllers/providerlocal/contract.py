@@ -29,6 +29,7 @@ from ctrlpy import (
     Request,
     Resource,
     Result,
+    conditions,
     finalizers,
 )
 
@@ -143,7 +144,7 @@ class ExtensionReconciler(Reconciler[E]):
             _report_wait(obj, operation, waiting)
             return Result(requeue_after=waiting.poll)
         except Exception as error:
-            _report_error(obj, operation, str(error) or type(error).__name__)
+            _report_error(obj, operation, conditions.message_for(error))
             raise
         self._finish(obj, operation)
         return None

@@ -5,7 +5,7 @@ import functools
 from controllers.providerlocal.hostip import detect_host_ip
 from controllers.providerlocal.names import EXTENSION, GARDEN_NAMESPACE
 from controllers.providerlocal.options import ProviderLocalOptions
-from ctrlpy import Builder, Conflict, Reconciler, Request, Result, Selector
+from ctrlpy import Builder, Conflict, Reconciler, Request, Result, RetryError, Selector
 from ctrlpy.api.core_v1 import Service
 
 _GATEWAY = "istio-ingressgateway"
@@ -86,7 +86,7 @@ class ServiceReconciler(Reconciler[Service]):
             if any(each.node_port == node_port for each in other.spec.ports):
                 spare = next((number for number in _SPARE_PORTS if number not in taken), None)
                 if spare is None:
-                    raise LookupError(f"{other} has node port {node_port}, and no other is free")
+                    raise RetryError(f"{other} has node port {node_port}, and no other is free")
                 changes = {p.name: spare for p in other.spec.ports if p.node_port == node_port}
                 await self._set_node_ports(other, changes)
                 self.log.info("moved a node port", service=str(other.key), old=node_port, new=spare)

@@ -5,7 +5,17 @@ from collections.abc import Iterable, Mapping
 
 from controllers.providerlocal.contract import Waiting
 from controllers.providerlocal.extensions import GardenerCondition
-from ctrlpy import Builder, Client, KeepUnknown, Model, NotFound, ObjectMeta, Resource, conditions
+from ctrlpy import (
+    Builder,
+    Client,
+    KeepUnknown,
+    Model,
+    NotFound,
+    ObjectMeta,
+    Resource,
+    conditions,
+    manifests,
+)
 from ctrlpy.api.core_v1 import LocalObjectReference, Secret
 
 HEALTH_CONDITIONS = ("ResourcesApplied", "ResourcesHealthy")
@@ -60,8 +70,6 @@ async def apply(
     secret_name: str | None = None,
 ) -> ManagedResource:
     """`files` are the Secret's keys with their objects. The Secret has the same name by default."""
-    from ctrlpy import manifests
-
     secret = Secret(
         metadata=ObjectMeta(name=secret_name or name, namespace=namespace),
         data={key: manifests.dump(objects).encode() for key, objects in files.items()},

@@ -15,7 +15,7 @@ from controllers.providerlocal.kinds import (
     OperatingSystemConfig,
     OperatingSystemConfigSpec,
 )
-from ctrlpy import Builder, ObjectMeta, TerminalError
+from ctrlpy import Builder, ObjectMeta, RetryError, TerminalError
 from ctrlpy.api.core_v1 import Secret
 
 UNIT_FOLDER = "/etc/systemd/system"
@@ -69,7 +69,7 @@ class OperatingSystemConfigReconciler(ExtensionReconciler[OperatingSystemConfig]
             raise TerminalError(f"file {file.path} needs content.inline or content.secretRef")
         secret = await self.client.get(Secret, source.name, namespace)
         if source.data_key not in secret.data:
-            raise LookupError(f"file {file.path}: {secret} has no key {source.data_key!r}")
+            raise RetryError(f"file {file.path}: {secret} has no key {source.data_key!r}")
         return secret.data[source.data_key]
 
 

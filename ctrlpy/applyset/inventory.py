@@ -23,12 +23,17 @@ class Member:
     """An object of a set. It is the same member in whichever API version it is applied."""
 
     group: str
+    """The API group. The core group is the empty string."""
     version: str = field(compare=False)
+    """The version in which it was last applied."""
     kind: str
-    resource: str = field(compare=False)
-    """The kind's plural."""
+    """Such as "ConfigMap"."""
+    plural: str = field(compare=False)
+    """The kind's name in URLs and RBAC rules, such as "configmaps"."""
     namespace: str
+    """Empty for a cluster-scoped object."""
     name: str
+    """The object's name."""
 
     def __str__(self) -> str:
         return f"{self.kind} {Request(self.name, self.namespace)}"

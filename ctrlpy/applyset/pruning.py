@@ -22,15 +22,14 @@ _ATTEMPTS = 3
 class PruneError(ApiError):
     """Some former members could not be deleted. They stay listed, and the next call tries again.
 
-    Attributes:
-        failures: Each of them, with the reason.
+    The message names each of them. `code` and `reason` are those of the first.
     """
 
-    def __init__(self, failures: Mapping[Member, ApiError]) -> None:
-        first = next(iter(failures.values()))
-        reasons = "; ".join(f"{member} ({error})" for member, error in failures.items())
-        super().__init__(f"cannot prune {reasons}", code=first.code, reason=first.reason)
-        self.failures = failures
+
+def refusal(failures: Mapping[Member, ApiError]) -> PruneError:
+    first = next(iter(failures.values()))
+    reasons = "; ".join(f"{member} ({error})" for member, error in failures.items())
+    return PruneError(f"cannot prune {reasons}", code=first.code, reason=first.reason)
 
 
 async def prune(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from ctrlpy import owners
 from ctrlpy.applyset import ordering
 from ctrlpy.applyset.inventory import Inventory, Member
-from ctrlpy.applyset.pruning import MARK, PruneError, belongs, prune
+from ctrlpy.applyset.pruning import MARK, belongs, prune, refusal
 from ctrlpy.client import Client
 from ctrlpy.model import MetadataOnly, Request, Resource, Unstructured
 from ctrlpy.rest import ApiResource, KindNotServed, Unavailable
@@ -19,7 +19,8 @@ class ApplySet:
     Args:
         namespace: Also the default for objects that need one. It may be a member itself.
         owner: Becomes the controller of every member.
-        adopt: Take in objects that exist already. Without it, one raises `OwnershipError`.
+        adopt: Take over objects that exist already, as `Client.apply` does. Without it, one
+            raises `OwnershipError`.
         prune_crds: Delete a CRD that leaves the set, and so every object of its kind.
     """
 
@@ -111,7 +112,7 @@ class ApplySet:
         namespace = (obj.namespace or self._key.namespace) if resource.namespaced else ""
         obj.metadata.namespace = namespace
         member = Member(
-            **obj.gvk._asdict(), resource=resource.plural, namespace=namespace, name=obj.name
+            **obj.gvk._asdict(), plural=resource.plural, namespace=namespace, name=obj.name
         )
         if member in wanted:
             raise ValueError(f"apply set {self._key}: {member} is given twice; remove one")
@@ -177,4 +178,4 @@ class ApplySet:
         )
         await inventory.write([*keep, *failures], self._owner)
         if failures:
-            raise PruneError(failures)
+            raise refusal(failures)

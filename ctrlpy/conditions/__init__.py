@@ -2,11 +2,13 @@
 
 from ctrlpy.conditions.access import get, is_false, is_true, remove
 from ctrlpy.conditions.derived import Fallback, mirror, summarize
-from ctrlpy.conditions.dialects import SeverityCondition
+from ctrlpy.conditions.dialects import Severity, SeverityCondition
 from ctrlpy.conditions.marking import mark, mark_false, mark_true, mark_unknown
+from ctrlpy.conditions.messages import message_for
 
 __all__ = [
     "Fallback",
+    "Severity",
     "SeverityCondition",
     "get",
     "is_false",
@@ -15,6 +17,7 @@ __all__ = [
     "mark_false",
     "mark_true",
     "mark_unknown",
+    "message_for",
     "mirror",
     "remove",
     "summarize",

@@ -34,16 +34,17 @@ def get(obj: Any, type: str) -> Any:
 
 
 def is_true(obj: Resource, type: str) -> bool:
+    """Whether the condition is there with the status True."""
     return bool(read(find(items_of(obj), type), "status") == "True")
 
 
 def is_false(obj: Resource, type: str) -> bool:
-    """A missing condition is Unknown, so neither true nor false."""
+    """Whether the condition is there with the status False. A missing one is Unknown."""
     return bool(read(find(items_of(obj), type), "status") == "False")
 
 
 def remove(obj: Resource, type: str) -> bool:
-    """Returns whether the condition was there."""
+    """Removes the condition, and returns whether it was there."""
     items = items_of(obj)
     kept = [item for item in items if read(item, "type") != type]
     removed = len(kept) < len(items)

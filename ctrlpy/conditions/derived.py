@@ -19,9 +19,13 @@ class Fallback:
     """What `mirror` sets while the source has no such condition."""
 
     status: str
+    """Such as "False"."""
     reason: str = ""
+    """One CamelCase word. A `Condition` requires it."""
     message: str = ""
+    """The details, for people."""
     severity: Severity | None = None
+    """For the severity dialect alone, where False defaults to "Error"."""
 
 
 def _state(item: Any, *, negative: bool = False) -> Fallback:

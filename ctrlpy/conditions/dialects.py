@@ -10,6 +10,7 @@ from ctrlpy.model import Condition, Model, Resource, Unstructured
 from ctrlpy.model.base import wire_name
 
 Severity = Literal["Error", "Warning", "Info"]
+"""How bad a False condition is, in the severity dialect."""
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 
 _MAX_MESSAGE = 32768
@@ -22,11 +23,17 @@ class SeverityCondition(Model):
     """A condition of Cluster API up to v1beta1: `severity` says how bad False is."""
 
     type: str
+    """What the condition is about, such as Ready."""
     status: str
+    """True, False or Unknown."""
     severity: str = ""
+    """Error, Warning or Info while the status is False; otherwise empty."""
     last_transition_time: datetime | None = None
+    """When any other field last changed."""
     reason: str = ""
+    """Why it is not True, in one CamelCase word."""
     message: str = ""
+    """The details, for people."""
 
 
 @dataclass(frozen=True, kw_only=True)

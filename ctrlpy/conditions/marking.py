@@ -21,7 +21,10 @@ _CUT = "..."
 
 
 def mark_true(obj: Resource, type: str, *, reason: str = "", message: str = "") -> bool:
-    """In the severity dialect, a true condition keeps no reason or message."""
+    """Sets a condition to True, and returns whether that changed it.
+
+    In the severity dialect, a true condition keeps no reason or message.
+    """
     if dialect_of(obj, items_of(obj)).has_severity:
         reason = message = ""
     return mark(obj, type, "True", reason=reason, message=message)
@@ -35,11 +38,15 @@ def mark_false(
     message: str = "",
     severity: Severity | None = None,
 ) -> bool:
-    """`severity` is for the severity dialect alone, where it defaults to "Error"."""
+    """Sets a condition to False, and returns whether that changed it.
+
+    `severity` is for the severity dialect alone, where it defaults to "Error".
+    """
     return mark(obj, type, "False", reason=reason, message=message, severity=severity)
 
 
 def mark_unknown(obj: Resource, type: str, *, reason: str = "", message: str = "") -> bool:
+    """Sets a condition to Unknown, and returns whether that changed it."""
     return mark(obj, type, "Unknown", reason=reason, message=message)
 
 

@@ -1,10 +1,11 @@
+import re
+
 import pytest
 
 from ctrlpy import (
     Client,
     Config,
     DecodeError,
-    Forbidden,
     Invalid,
     KindNotServed,
     OwnershipError,
@@ -170,7 +171,8 @@ async def test_a_failed_deletion_stays_listed_and_holds_up_no_other(bundle, pres
     await bundle().apply(maps("kept", "stuck", "loose"))
     with proxy.respond(403, method="DELETE", path="/stuck"), pytest.raises(PruneError) as caught:
         await bundle(faulty).apply(maps("kept"))
-    assert [(m.name, type(e)) for m, e in caught.value.failures.items()] == [("stuck", Forbidden)]
+    assert re.fullmatch(r"cannot prune ConfigMap \S+/stuck \([^;]*\)", str(caught.value))
+    assert caught.value.code == 403
     assert await present() == {"kept", "stuck"}
     await bundle().apply(maps("kept"))
     assert await present() == {"kept"}

@@ -14,7 +14,7 @@ from ctrlpy.api.core_v1 import Secret
 
 B = TypeVar("B", BackupBucket, BackupEntry)
 
-_HELD = "local.provider.extensions.gardener.cloud/held-secret"
+_HELD = "provider-local.ctrlpy/held-secret"
 """Remembers the Secret, so that it is released even after `spec.secretRef` has changed."""
 
 

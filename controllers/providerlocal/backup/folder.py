@@ -11,7 +11,7 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
-from ctrlpy import TerminalError
+from ctrlpy import RetryError, TerminalError
 
 _BUCKET_MODE = 0o775
 
@@ -57,7 +57,7 @@ def _create(bucket: Path) -> None:
         bucket.mkdir()
     except FileExistsError:
         if bucket.is_symlink() or not bucket.is_dir():
-            raise NotADirectoryError(f"{bucket} is a file or a link: move it away") from None
+            raise RetryError(f"{bucket} is a file or a link: move it away") from None
     else:
         bucket.chmod(_BUCKET_MODE)
 

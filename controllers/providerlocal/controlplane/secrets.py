@@ -9,7 +9,7 @@ import string
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
 
-from ctrlpy import Client, ObjectMeta
+from ctrlpy import Client, ObjectMeta, RetryError
 from ctrlpy.api.core_v1 import Secret
 from ctrlpy.pki import Authority, Leaf, LeafSpec, PkiError, bundle
 
@@ -149,4 +149,4 @@ def _authority(secret: Secret) -> Authority:
     try:
         return Authority.from_pem(secret.data.get("ca.crt", b""), secret.data.get("ca.key", b""))
     except PkiError as error:
-        raise PkiError(f"{secret}: {error}; restore it, or delete it to get a new CA") from None
+        raise RetryError(f"{secret}: {error}; restore it, or delete it to get a new CA") from None

@@ -11,6 +11,7 @@ from ipaddress import ip_address
 from pathlib import Path
 
 from controllers.providerlocal.names import EXTENSION
+from ctrlpy import RetryError
 
 BEGIN = f"# Begin of {EXTENSION} section"
 END = f"# End of {EXTENSION} section"
@@ -20,7 +21,7 @@ _HOSTNAME = re.compile(rf"{_LABEL}(\.{_LABEL})*")
 _CANNOT_REPLACE = (errno.EBUSY, errno.EACCES, errno.EPERM, errno.EROFS, errno.EXDEV)
 
 
-class DamagedSection(Exception):
+class DamagedSection(RetryError):
     """The markers do not pair up, so there is no telling which lines are ours."""
 
 

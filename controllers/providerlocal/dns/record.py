@@ -69,7 +69,8 @@ class DNSRecordReconciler(ExtensionReconciler[DNSRecord]):
             if rewritten and conditions.is_false(record, _CREATED):
                 conditions.remove(record, _CREATED)
             elif not rewritten and conditions.get(record, _CREATED) is None:
-                conditions.mark_false(record, _CREATED, reason="Error", message=str(error))
+                message = conditions.message_for(error)
+                conditions.mark_false(record, _CREATED, reason="Error", message=message)
             raise
         conditions.mark_true(record, _CREATED, reason="Success", message="The record is in place")
 

@@ -48,8 +48,8 @@ class HealthReconciler(Reconciler[Worker]):
         )
         builder.watches(Cluster, self._workers)
         builder.watches(Deployment, self._workers, labels=machinemanager.LABELS)
-        builder.watches(MachineDeployment)
-        builder.watches(Machine)
+        builder.caches(MachineDeployment)
+        builder.caches(Machine)
         builder.needs(Secret, "get", names=["gardener-internal", "gardener"])
 
     async def accepts(self, worker: Worker) -> bool:
@@ -66,7 +66,8 @@ class HealthReconciler(Reconciler[Worker]):
             try:
                 _mark(worker, type, await check(worker.namespace))
             except (ApiError, ConfigError, DecodeError) as error:
-                _mark(worker, type, Verdict("Unknown", f"the check could not run: {error}"))
+                problem = conditions.message_for(error)
+                _mark(worker, type, Verdict("Unknown", f"the check could not run: {problem}"))
 
     def summary(self, worker: Worker) -> str:
         found = (conditions.get(worker, type) for type in self.owned_conditions)
@@ -113,6 +114,6 @@ def _spec_or_operation_changed(old: Worker, new: Worker) -> bool:
 
 
 def _mark(worker: Worker, type: str, verdict: Verdict) -> None:
-    if old := next((each for each in worker.status.conditions if each.type == type), None):
+    if old := conditions.get(worker, type):
         verdict = verdict.after(old.status, datetime.now(UTC) - old.last_transition_time)
     conditions.mark(worker, type, verdict.status, reason=verdict.reason, message=verdict.message)

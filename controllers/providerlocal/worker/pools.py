@@ -12,7 +12,7 @@ from controllers.providerlocal.names import PROVIDER
 from controllers.providerlocal.worker import machines
 from controllers.providerlocal.worker.machines import MachineClass, MachineDeployment, MachineSet
 from controllers.providerlocal.worker.workers import Pool, Worker
-from ctrlpy import LabelSelector, ObjectMeta, workloads
+from ctrlpy import LabelSelector, ObjectMeta, RetryError, workloads
 from ctrlpy.api.core_v1 import Secret, SecretReference
 
 CLASS_SECRET_LABELS = {"gardener.cloud/purpose": "machineclass"}
@@ -100,7 +100,7 @@ def plan(worker: Worker, cluster: Cluster, *, skip_unknown_images: bool = False)
         if image := images.get((name, version)):
             plans.append(PoolPlan(worker, pool, cluster, image))
         elif not skip_unknown_images:
-            raise LookupError(
+            raise RetryError(
                 f"pool {pool.name} wants the machine image {name!r} in version {version!r}; "
                 "add it to providerConfig.machineImages of the cloud profile, or pick another"
             )
@@ -154,7 +154,7 @@ def is_rolled_out(deployment: MachineDeployment, sets: Sequence[MachineSet]) -> 
     status = deployment.status
     return (
         has_current_set(deployment, sets)
-        and workloads.health(deployment).ready
+        and bool(workloads.health(deployment))
         and status.updated_replicas >= (deployment.spec.replicas or 0)
         and not status.unavailable_replicas
     )

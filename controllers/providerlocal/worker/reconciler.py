@@ -20,7 +20,7 @@ from controllers.providerlocal.worker.machines import (
 )
 from controllers.providerlocal.worker.pools import CLASS_SECRET_LABELS, PoolPlan
 from controllers.providerlocal.worker.workers import DeploymentBounds, Worker
-from ctrlpy import Builder, NotFound, Resource, finalizers, predicates, workloads
+from ctrlpy import Builder, NotFound, Resource, RetryError, finalizers, predicates, workloads
 from ctrlpy.api.apps_v1 import Deployment
 from ctrlpy.api.core_v1 import Secret
 
@@ -125,7 +125,7 @@ class WorkerReconciler(ExtensionReconciler[Worker]):
         if failing and any(self._is_stuck(each, sets) for each in late):
             await manager.restart(older_than=self.stuck_after)
         if failures:
-            raise RuntimeError("; ".join(failures))
+            raise RetryError("; ".join(failures))
         if late:
             raise Waiting(f"the machines of {', '.join(each.name for each in late)}")
 

@@ -26,7 +26,7 @@ class MachineControllerStandIn(Reconciler[MachineDeployment]):
 
     def setup(self, builder: Builder) -> None:
         builder.owns(MachineSet)
-        builder.watches(Machine)
+        builder.caches(Machine)
         builder.needs(Machine, "apply", "delete")
         builder.needs(Machine, "patch", subresource="status")
         builder.needs(MachineClass, "get")

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from controllers.providerlocal import hostip
 from controllers.providerlocal.backup.folder import BackupFolder
 from controllers.providerlocal.dns.hosts import BEGIN, END, DamagedSection, set_host, with_host
-from ctrlpy import TerminalError
+from ctrlpy import RetryError, TerminalError
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ async def test_removal_never_leaves_the_backup_folder(tmp_path, outside, names):
 
 async def test_a_bucket_is_neither_a_link_nor_a_path(tmp_path, outside):
     folder = BackupFolder(tmp_path / "buckets")
-    with pytest.raises(NotADirectoryError, match="move it away"):
+    with pytest.raises(RetryError, match="move it away"):
         await folder.create_bucket("link")
     with pytest.raises(TerminalError):
         await folder.create_bucket("../new")

@@ -9,7 +9,7 @@ from controllers.providerlocal.images import load_images
 from controllers.providerlocal.worker import machinemanager, pools
 from controllers.providerlocal.worker.machines import Machine, MachineDeployment, MachineSet
 from controllers.providerlocal.worker.state import snapshot
-from ctrlpy import ConfigError
+from ctrlpy import ConfigError, RetryError
 from ctrlpy.api.core_v1 import Node
 from ctrlpy.model import mergepatch
 from tests.controllers.providerlocal.garden import CLUSTER_SPEC
@@ -75,7 +75,7 @@ def test_replicas_leave_the_autoscaler_its_room(shoot, maximum, current, expecte
 
 def test_an_image_that_left_the_cloud_profile_is_remembered():
     worker = worker_in("n")
-    with pytest.raises(LookupError, match=r"pool a wants the machine image 'local'"):
+    with pytest.raises(RetryError, match=r"pool a wants the machine image 'local'"):
         pools.plan(worker, Cluster())
     worker.status.provider_status = pools.provider_status(pools.plan(worker, cluster()))
     assert pools.plan(worker, Cluster())[0].image == "example.com/node:1"
