@@ -1,13 +1,17 @@
 """Plays Gardener in the provider-local scenarios."""
 
+import contextlib
 import secrets
 
+from controllers.providerlocal import ProviderLocalPlugin
 from controllers.providerlocal.cluster import Cluster
 from controllers.providerlocal.operations import ANNOTATION
-from ctrlpy import ObjectMeta
+from ctrlpy import ObjectMeta, manifests
 from ctrlpy.api.core_v1 import Namespace, Secret
+from ctrlpy.codegen.crds import crd_for
 from ctrlpy.model import mergepatch
 from ctrlpy.testing import eventually
+from tests.controllers.flavours import flavoured_sandbox
 
 SHOOT_LABELS = {
     "gardener.cloud/role": "shoot",
@@ -20,6 +24,19 @@ CLUSTER_SPEC = {
     "seed": {"spec": {"provider": {"zones": ["0"]}, "networks": {"nodes": "172.18.0.0/16"}}},
     "shoot": {"spec": {"kubernetes": {"version": "1.27.1"}}},
 }
+
+
+@contextlib.contextmanager
+def seed(flavour, folder):
+    """A sandbox with the CRDs and the namespace `garden`, but no gardenlet."""
+    with flavoured_sandbox(flavour, "gardener/crds") as running:
+        if flavour == "generated":
+            crds = folder / "crds.yaml"
+            crds.write_text(manifests.dump(map(crd_for, ProviderLocalPlugin.defines)))
+            running.kubectl("create", f"--filename={crds}")
+            running.kubectl("wait", "--for=condition=Established", "crds", "--all")
+        running.kubectl("create", "namespace", "garden")
+        yield running
 
 
 async def create_shoot(client, *, cluster=True):

@@ -1,0 +1,56 @@
+"""OperatingSystemConfigs."""
+
+from controllers.providerlocal.kinds import (
+    OperatingSystemConfig,
+)
+from controllers.providerlocal.osconfig import OperatingSystemConfigReconciler
+from ctrlpy import owners
+from ctrlpy.api.core_v1 import Secret
+from tests.controllers.providerlocal.garden import (
+    annotate,
+    gone,
+    perform,
+    reaches,
+)
+from tests.controllers.providerlocal.parts.objects import (
+    DEFAULTS,
+    create,
+    credentials,
+)
+
+
+async def test_a_config_is_rendered_into_a_secret(client, run, shoot):
+    await run(OperatingSystemConfigReconciler(DEFAULTS))
+    token = {"secretRef": {"name": "backup", "dataKey": "token"}, "transmitUnencoded": True}
+    config = await create(
+        client,
+        OperatingSystemConfig,
+        "node",
+        shoot,
+        metadata={"finalizers": ["example.com/other"]},
+        type="local",
+        purpose="provision",
+        reloadConfigFilePath="/var/lib/config",
+        files=[{"path": "/etc/token", "content": token}],
+        units=[{"name": "kubelet.service", "content": "[Unit]"}],
+    )
+    failed = await reaches(client, config, "Create", "Error")
+    assert f"Secret {shoot}/backup" in failed.status.last_error.description
+    await credentials(client, shoot)
+    await annotate(client, config, "reconcile")
+    config = await reaches(client, config, "Create")
+    assert config.metadata.finalizers[1] == "extensions.gardener.cloud/operatingsystemconfigs"
+    assert config.status.units == ["kubelet.service"]
+    assert config.status.command == "/usr/bin/env bash /var/lib/config"
+    result = await client.get(Secret, "osc-result-node", shoot)
+    assert config.status.cloud_config.secret_ref.to_dict() == result.key._asdict()
+    assert owners.is_controlled_by(result, config)
+    assert b"\nbackup\n" in result.data["cloud_config"]
+
+    assert not (await perform(client, config, "migrate")).metadata.finalizers
+    restored = {"status": {"cloudConfig": {"secretRef": {"name": "earlier"}}}}
+    await client.patch(config, restored, subresource="status")
+    await perform(client, config, "restore")
+    assert (await client.get(Secret, "earlier", shoot)).data == result.data
+    await client.delete(config)
+    await gone(client, config)
