@@ -3,8 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from benchmarks.soak.operator import WATCHES, WORKERS
 from benchmarks.soak.replica import Replica
 from benchmarks.soak.workload import Workload
+
+_CALLS_OF_A_WATCH = 2
+"""One that recovers asks about the server's history while it is open."""
+_OTHER_CALLS = 2
+"""Sending Events, and renewing the leader's Lease."""
+_SHARDING_CALLS = 3
+"""Renewing a member's Lease, listing all Leases, and sending the Events of a shard that leaves."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +23,12 @@ class Layout:
     killable: bool
     """If not, its processes must last for the whole run, and so show any slow leak."""
     shards: int | None = None
+
+    @property
+    def most_connections(self) -> int:
+        """A pool connects only when none of its connections is idle: this many calls at once."""
+        sharding = self.shards + _SHARDING_CALLS if self.shards else 0
+        return WORKERS + WATCHES * _CALLS_OF_A_WATCH + _OTHER_CALLS + sharding
 
 
 @dataclass(frozen=True)

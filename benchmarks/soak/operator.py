@@ -3,15 +3,16 @@
 import asyncio
 import sys
 
-from prometheus_client import Gauge
-
 import ctrlpy
+from benchmarks.soak.gauges import export_gauges
 from ctrlpy import Builder, Condition, Model, ObjectMeta, Reconciler, Resource, conditions
 from ctrlpy.api.core_v1 import ConfigMap, Secret
 
 DUPLICATE = "duplicate child"
 """Logged before a duplicate is removed, since nothing else would remain to show it."""
 SLOT = "soak.example.com/slot"
+WORKERS = 8
+WATCHES = 3
 
 
 class HiveSpec(Model):
@@ -36,6 +37,7 @@ class HiveReconciler(Reconciler[Hive]):
     """
 
     finalizer = "soak.example.com/children"
+    concurrency = WORKERS
 
     def __init__(self, *, pause: float) -> None:
         self._pause = pause
@@ -70,7 +72,7 @@ class HiveReconciler(Reconciler[Hive]):
 
 
 if __name__ == "__main__":
-    Gauge("soak_tasks", "Tasks on the event loop.").set_function(lambda: len(asyncio.all_tasks()))
+    export_gauges()
     # So that a handover or a freeze usually meets passes that have yet to write.
     sharded = any(flag.startswith("--shards") for flag in sys.argv)
     ctrlpy.main(HiveReconciler(pause=1.5 if sharded else 0))

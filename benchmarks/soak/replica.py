@@ -1,8 +1,7 @@
-"""Operator processes: restarted as a kubelet would, and measured from outside."""
+"""Operator processes: restarted as a kubelet would, and measured by their metrics."""
 
 import contextlib
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -26,7 +25,9 @@ class Sample(NamedTuple):
     age: float
     megabytes: float
     tasks: float
-    sockets: float
+    pooled: float
+    """Sockets that an HTTP pool holds, idle or in use."""
+    unpooled: float
     leading: bool
     shards: float
 
@@ -147,15 +148,8 @@ async def _sample(life: Life, address: str) -> Sample:
         age=time.monotonic() - life.born,
         megabytes=values["process_resident_memory_bytes"] / 1e6,
         tasks=values["soak_tasks"],
-        sockets=_count_sockets(life.process.pid),
+        pooled=values["soak_pooled"],
+        unpooled=values["soak_unpooled"],
         leading=bool(values.get("leader_election_master_status")),
         shards=values.get("ctrlpy_shards_held", 0),
     )
-
-
-def _count_sockets(pid: int) -> int:
-    count = 0
-    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            count += os.readlink(descriptor).startswith("socket:")
-    return count

@@ -1,6 +1,9 @@
 import pytest
 
+from benchmarks.soak.deployment import layouts
+from benchmarks.soak.replica import Sample
 from benchmarks.soak.tenures import Write, judge_tenures
+from benchmarks.soak.verdict import judge_samples
 from ctrlpy import Request
 
 
@@ -34,3 +37,21 @@ SOUND = [
 )
 def test_the_soak_finds_writes_outside_a_tenure_and_tenures_that_overlap(writes, failure):
     assert judge_tenures(writes, 1)[1] == ([failure] if failure else [])
+
+
+@pytest.mark.parametrize(
+    ("pooled", "unpooled", "failure"),
+    [
+        ([0] * 20 + [16] * 20, [4] * 40, None),
+        ([3] * 40, [4] * 30 + [12, 9, 4, 5, 7] * 2, None),
+        ([3] * 40, [4] * 25 + [5] * 15, "grew from 4.0 to 5.0 unpooled sockets"),
+        ([16] * 20 + [3] * 20, [4] * 25 + [5] * 15, "grew from 4.0 to 5.0 unpooled sockets"),
+        ([17] + [3] * 39, [4] * 40, "pooled 17 connections, and can need only 16"),
+    ],
+)
+def test_the_soak_finds_one_leaked_socket_whatever_the_pool_does(pooled, unpooled, failure):
+    samples = [
+        Sample(2 * turn, 60, 20, *sockets, leading=True, shards=0)
+        for turn, sockets in enumerate(zip(pooled, unpooled, strict=True))
+    ]
+    assert judge_samples(samples, layouts(None, None)[0])[1] == ([failure] if failure else [])
