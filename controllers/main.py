@@ -1,5 +1,7 @@
 """Runs the reference controllers: `python -m controllers.main --help`."""
 
+from typing import Any
+
 import ctrlpy
 from controllers.antreainstall import AntreaInstallPlugin
 from controllers.clusterset import ClusterSetPlugin
@@ -7,11 +9,16 @@ from controllers.etcd import EtcdPlugin
 from controllers.nestedcontrolplane import NestedControlPlanePlugin
 from controllers.providerlocal import ProviderLocalPlugin
 
-if __name__ == "__main__":
-    ctrlpy.main(
+
+def plugins() -> list[ctrlpy.Plugin[Any]]:
+    return [
         ClusterSetPlugin(),
         EtcdPlugin(),
         NestedControlPlanePlugin(),
         AntreaInstallPlugin(),
         ProviderLocalPlugin(),
-    )
+    ]
+
+
+if __name__ == "__main__":
+    ctrlpy.main(*plugins())

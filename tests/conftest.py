@@ -20,8 +20,11 @@ SLOW = (
     "tests/manager/",
     "tests/webhook/",
     "tests/sandbox/",
+    "tests/surface/",
     "tests/test_demo.py",
 )
+# These files share their sandboxes, so one worker gets them all.
+SHARING = "tests/controllers/providerlocal/parts/"
 
 settings.register_profile(
     "seeded",
@@ -46,3 +49,14 @@ def pytest_collection_finish():
     # The modules and tests live to the end, and every full collection would walk them again.
     gc.collect()
     gc.freeze()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    from xdist.scheduler import LoadFileScheduling
+
+    class Scheduling(LoadFileScheduling):
+        def _split_scope(self, nodeid):
+            return SHARING if nodeid.startswith(SHARING) else super()._split_scope(nodeid)
+
+    return Scheduling(config, log) if config.getvalue("dist") == "loadfile" else None

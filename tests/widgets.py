@@ -42,20 +42,3 @@ async def uninstall(client, crd):
 
 async def absent(client, kind, name, namespace=""):
     return await client.find(kind, name, namespace) is None
-
-
-def requests_since(sandbox, mark, namespace):
-    """What the server was asked about one namespace, after `mark = len(sandbox.requests())`."""
-    return [r for r in sandbox.requests()[mark:] if r.namespace == namespace]
-
-
-def writes_since(sandbox, mark, namespace):
-    """The writes among those, as (verb, resource[/subresource]). Events are left out."""
-    return [
-        (r.verb, f"{r.resource}/{r.subresource}".rstrip("/"))
-        for r in requests_since(sandbox, mark, namespace)
-        if r.is_write
-        and r.resource != "events"
-        # The test kit's own grants for `least_privilege`.
-        and not (r.resource in ("roles", "rolebindings") and r.name.startswith("operator-"))
-    ]

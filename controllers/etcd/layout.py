@@ -15,7 +15,7 @@ from ctrlpy.api.core_v1 import ConfigMap, Service
 
 T = TypeVar("T", bound=Resource)
 
-SIZE = "etcd.ctrlpy/cluster-size"
+SIZE = "druid.gardener.cloud/cluster-size"
 _STATEFUL_SET = "etcd.ctrlpy/statefulset"
 _PEER_SERVICE = "etcd.ctrlpy/peer-service"
 _PEER_PORT = "etcd.ctrlpy/peer-port"

@@ -5,8 +5,10 @@ import functools
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar
-from typing import Any, Self, TypeVar, cast
+from types import CoroutineType
+from typing import Any, Self, TypeAlias, TypeVar, cast
 
+_Call: TypeAlias = "CoroutineType[Any, Any, Any]"
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
 
@@ -15,7 +17,7 @@ class Calls:
     """Notes the calls of `must_be_awaited` methods that are made inside its `with` block."""
 
     def __init__(self) -> None:
-        self._made: list[Coroutine[Any, Any, Any]] = []
+        self._made: list[_Call] = []
         self._open = False
 
     def __enter__(self) -> Self:
@@ -27,7 +29,7 @@ class Calls:
         # A task that was started in the block keeps this object, and must not go on filling it.
         self._made, self._open = [], False
 
-    def note(self, call: Coroutine[Any, Any, Any]) -> None:
+    def note(self, call: _Call) -> None:
         if self._made and inspect.getcoroutinestate(self._made[-1]) == inspect.CORO_CLOSED:
             self._made.pop()
         if self._open:
@@ -42,7 +44,7 @@ class Calls:
                 call.close()
             raise TypeError(f"{forgotten[0].__name__}(...) did nothing: put `await` before it")
 
-    def _unstarted(self) -> list[Coroutine[Any, Any, Any]]:
+    def _unstarted(self) -> list[_Call]:
         return [c for c in self._made if inspect.getcoroutinestate(c) == inspect.CORO_CREATED]
 
 
@@ -62,7 +64,7 @@ def must_be_awaited(method: F) -> F:
     def noting(*args: Any, **keywords: Any) -> Coroutine[Any, Any, Any]:
         call = method(*args, **keywords)
         if calls := _calls.get():
-            calls.note(call)
+            calls.note(cast(_Call, call))
         return call
 
     return cast(F, noting)

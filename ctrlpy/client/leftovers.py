@@ -53,6 +53,8 @@ class Leftovers:
 
     def of_predecessors(self) -> Fields:
         """The content of each manager that has set a field or label which is now applied."""
+        if (self._live["apiVersion"], self._live["kind"]) == ("v1", "Secret"):
+            return {}  # A key that is left over may be the only copy.
         former = [each for each in self._others if self._is_predecessor(each)]
         helpers = union(_fields(each) for each in self._others if each not in former)
         content = outside(union(map(_fields, former)), _NOT_CONTENT)

@@ -3,7 +3,7 @@
 import pytest
 
 from ctrlpy import Invalid, Reconciler
-from ctrlpy.api.apps_v1 import Deployment
+from ctrlpy.api.apps_v1 import Deployment, StatefulSet, StatefulSetSpec
 from ctrlpy.api.core_v1 import ConfigMap, Secret, Service
 from tests.widgets import named
 
@@ -160,11 +160,24 @@ async def test_adopting_also_undoes_an_edit_that_clashes(client, namespace):
     assert ([port.port for port in adopted.spec.ports], adopted.spec.selector) == ([80], {})
 
 
-async def test_adopting_keeps_what_the_server_would_not_let_go(client, namespace):
-    old = named(Secret, "s", namespace, type="example.com/own", data={"a": b"0"})
-    await client.with_field_manager("helm").create(old)
+async def test_adopting_a_secret_loses_none_of_its_keys(client, namespace):
+    await client.create(named(Secret, "s", namespace, data={"a": b"0", "recovery": b"key"}))
     adopted = await client.apply(named(Secret, "s", namespace, data={"a": b"1"}), adopt=True)
-    assert (adopted.type, adopted.data) == ("example.com/own", {"a": b"1"})
+    assert adopted.data == {"a": b"1", "recovery": b"key"}
+
+
+async def test_adopting_keeps_what_the_server_would_not_let_go(client, namespace, caplog):
+    def stateful_set(image, **immutable):
+        pods = deployment(namespace, image=image).spec
+        spec = StatefulSetSpec(selector=pods.selector, template=pods.template, **immutable)
+        return named(StatefulSet, "s", namespace, spec=spec)
+
+    old = stateful_set("app:1", pod_management_policy="Parallel")
+    await client.with_field_manager("helm").create(old)
+    adopted = await client.apply(stateful_set("app:2"), adopt=True)
+    assert adopted.spec.pod_management_policy == "Parallel"
+    assert adopted.spec.template.spec.containers[0].image == "app:2"
+    assert "adopting leaves the former fields in place" in caplog.text
 
 
 async def test_a_dry_run_plans_the_takeover_and_stores_none_of_it(client, namespace, operate):

@@ -2,6 +2,8 @@ import ast
 import importlib
 from pathlib import Path
 
+from checks.public import MODULES
+
 SOURCES = sorted((Path(__file__).parents[2] / "controllers").rglob("*.py"))
 
 
@@ -18,9 +20,8 @@ def test_plugins_use_only_the_public_names_of_ctrlpy():
     def is_public(module, name):
         if module.startswith("ctrlpy.api"):
             return not name.startswith("_")
-        listed = getattr(importlib.import_module(module), "__all__", ())
-        whole_module = module == "ctrlpy" and name in ("applyset", "manifests", "pki", "workloads")
-        return whole_module or (name in listed and module.count(".") <= 1)
+        listed = module in MODULES and name in importlib.import_module(module).__all__
+        return listed or f"{module}.{name}" in MODULES
 
     assert [each for each in imports if not is_public(*each[1:])] == []
 

@@ -6,7 +6,6 @@ from ctrlpy.api.apps_v1 import StatefulSet
 from ctrlpy.api.core_v1 import ConfigMap, Event, Pod, Secret, Service
 from ctrlpy.testing import eventually
 from tests.controllers.etcd.world import TLS
-from tests.widgets import writes_since
 
 HOLD = {"metadata": {"finalizers": ["example.com/hold"]}}
 LET_GO = {"metadata": {"finalizers": None}}
@@ -54,7 +53,9 @@ async def test_secrets_are_freed_when_an_etcd_is_removed_by_force(world, client)
     await world.until(lambda secret: not secret.metadata.finalizers, Secret, "server")
 
 
-async def test_edited_children_are_repaired_and_spec_changes_reach_the_pods(sandbox, world, client):
+async def test_edited_children_are_repaired_and_spec_changes_reach_the_pods(
+    recorder, world, client
+):
     operator = await world.operate()
     await world.etcd(priorityClassName="high", etcd={"resources": {"limits": {"cpu": "1000m"}}})
     await world.synced()
@@ -80,10 +81,10 @@ async def test_edited_children_are_repaired_and_spec_changes_reach_the_pods(sand
     [event] = await eventually(lambda: client.list(Event, namespace=world.namespace))
     assert "spec.storageCapacity is ignored" in event.message
     await operator.settle(quiet=0.1)
-    mark = len(sandbox.requests())
+    recorder.mark()
     await client.patch(await world.get(Etcd), {"metadata": {"labels": {"wake": "up"}}})
     await operator.settle(quiet=0.1)
-    assert writes_since(sandbox, mark, world.namespace) == [("patch", "etcds")]
+    assert recorder.writes(namespace=world.namespace) == [("patch", "etcds")]
 
 
 async def test_a_stateful_set_is_created_again_under_its_own_name_and_on_its_own_volumes(

@@ -20,7 +20,7 @@ from tests.controllers.etcd.world import LABELS, TLS, states
 from tests.controllers.flavours import FLAVOURS, flavoured_sandbox
 from tests.controllers.pods import LocalPods
 from tests.upstream import upstream
-from tests.widgets import named, writes_since
+from tests.widgets import named
 
 
 @pytest.fixture(scope="module", params=FLAVOURS)
@@ -34,7 +34,7 @@ def sandbox(request):
 
 
 async def test_one_replica_has_four_children_and_is_ready_once_its_pod_is(
-    sandbox, world, namespace, operate
+    recorder, world, namespace, operate
 ):
     operator = await world.operate()
     await world.etcd()
@@ -63,11 +63,11 @@ async def test_one_replica_has_four_children_and_is_ready_once_its_pod_is(
     }
     await operator.settle()
     await operator.stop()
-    writes = writes_since(sandbox, 0, namespace)
+    writes = recorder.writes(by=operator)
     for resource, count in (("services", 2), ("configmaps", 1), ("statefulsets", 1)):
         assert writes.count(("patch", resource)) == count
-    await (await world.operate()).settle()
-    assert writes_since(sandbox, 0, namespace) == writes
+    await (restarted := await world.operate()).settle()
+    assert recorder.writes(by=restarted) == []
 
 
 @pytest.mark.parametrize("tls", [False, True], ids=["plain", "tls"])
@@ -315,7 +315,7 @@ async def test_three_members_stop_and_resume_but_refuse_to_become_five(sandbox, 
     assert await world.get(ConfigMap, config.name) == config
 
 
-async def test_on_request_drift_stays_until_the_annotation_is_set(sandbox, world, client):
+async def test_on_request_drift_stays_until_the_annotation_is_set(recorder, world, client):
     operator = await world.operate(on_request=True)
     await world.etcd()
     etcd = await world.until(lambda etcd: etcd.status.replicas and etcd.status.updated_replicas)
@@ -329,10 +329,10 @@ async def test_on_request_drift_stays_until_the_annotation_is_set(sandbox, world
     await operator.settle()
     assert await world.names(Service) == ["main-client", "main-peer"]
     assert (await world.synced()).metadata.annotations == {}
-    mark = len(sandbox.requests())
+    recorder.mark()
     await client.patch(etcd, {"metadata": {"labels": {"wake": "up"}}})
     await operator.settle()
-    assert writes_since(sandbox, mark, world.namespace) == [("patch", "etcds")]
+    assert recorder.writes(namespace=world.namespace) == [("patch", "etcds")]
 
 
 async def test_the_upstream_sample_runs_with_a_warning_that_it_has_no_backups(
