@@ -1,0 +1,114 @@
+"""What a release leaves in a cluster, and a later one must find again."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from controllers.main import plugins
+from controllers.providerlocal import ProviderLocalPlugin
+from controllers.providerlocal.options import ProviderLocalOptions
+from ctrlpy import Request, manifests
+from ctrlpy.api.core_v1 import ConfigMap, Namespace
+from ctrlpy.applyset import apply_all
+from ctrlpy.controller.tenure import shard_of
+from ctrlpy.sandbox import Sandbox
+from ctrlpy.testing import eventually
+from ctrlpy.webhook import WebhookOptions
+from tests.surface import ledger
+from tests.widgets import named
+
+SAMPLES = Path(__file__).parents[2] / "examples" / "samples"
+KEYS = (Request("a"), Request("a", "x"), Request("b", "y"))
+NOT_OURS = re.compile(r"kube|api-priority|clusterrole-aggregation|test$|unknown$|stand-in|sandbox-")
+RANDOM = re.compile(r"(?<=-)[0-9a-f]{5,}\b|(?<=-member-).*")
+
+
+@pytest.fixture(scope="module")
+def sandbox():
+    with Sandbox() as running:
+        yield running
+
+
+def schema_lines(path, schema):
+    yield f"{path}: {schema.get('type', 'any')}"
+    yield from (f"{path} may be {value}" for value in schema.get("enum", ()))
+    if schema.get("required"):
+        yield f"{path} requires {', '.join(sorted(schema['required']))}"
+    for name, inner in schema.get("properties", {}).items():
+        yield from schema_lines(f"{path}.{name}", inner)
+    for keyword in ("items", "additionalProperties"):
+        if isinstance(inner := schema.get(keyword), dict):
+            yield from schema_lines(f"{path}[]", inner)
+
+
+def lines_of(obj):
+    kind, metadata = obj["kind"], obj["metadata"]
+    entries = metadata.get("managedFields", ())
+    ours = [each for each in entries if not NOT_OURS.match(each["manager"])]
+    if not ours:
+        return
+    name = RANDOM.sub("*", f"{metadata.get('namespace', '')}/{metadata['name']}".lstrip("/"))
+    if len(ours) == len(entries) or any(each["operation"] == "Apply" for each in ours):
+        yield f"{kind} {name} exists"
+    for entry in ours:
+        yield f"{kind} is written by the field manager {entry['manager']} ({entry['operation']})"
+        owned = entry["fieldsV1"].get("f:metadata", {})
+        for part in ("labels", "annotations", "finalizers"):
+            keys = owned.get(f"f:{part}", {}).keys() - {"."}
+            yield from (f"{kind} has in its {part} {key[2:].strip(chr(34))}" for key in keys)
+        if kind in ("Secret", "ConfigMap"):
+            keys = entry["fieldsV1"].get("f:data", {}).keys() - {"."}
+            yield from (f"{kind} {name} holds {RANDOM.sub('*', key[2:])}" for key in keys)
+    if layout := metadata.get("annotations", {}).get("shards.ctrlpy/layout"):
+        yield f"{kind} {name} announces the layout {layout}"
+    for version in obj["spec"]["versions"] if kind == "CustomResourceDefinition" else ():
+        title = f"{obj['spec']['scope']} {name} {version['name']} "
+        yield from schema_lines(title, version["schema"]["openAPIV3Schema"])
+
+
+def stored(sandbox):
+    kinds = set(sandbox.kubectl("api-resources", "--verbs=list", "-oname").split())
+    kinds -= {"componentstatuses", "events", "events.events.k8s.io"}
+    listed = sandbox.kubectl("get", ",".join(kinds), "-A", "-ojson", "--show-managed-fields")
+    return {line for obj in json.loads(listed)["items"] for line in lines_of(obj)}
+
+
+async def test_the_five_plugins_with_shards_and_webhooks(sandbox, client, operate, tmp_path):
+    local = ProviderLocalOptions(backup_dir=tmp_path, host_ip="192.0.2.1")
+    others = [each for each in plugins() if not isinstance(each, ProviderLocalPlugin)]
+    operator = await operate(
+        *others,
+        ProviderLocalPlugin(local),
+        namespaces=[],
+        shards=2,
+        webhooks=WebhookOptions(namespace="default"),
+        stand_ins=True,
+        controller_manager=True,
+    )
+    samples = manifests.load(SAMPLES)
+    await apply_all(client, samples, namespace="default")
+    for obj in samples:
+        resource = await client._cluster.discovery.resolve(obj.gvk)
+        if obj.get("status") and "status" in resource.subresources:
+            await client.patch(obj, {"status": obj["status"]}, subresource="status")
+
+    async def all_is_there():
+        await operator.settle(quiet=2)
+        found = stored(sandbox)
+        assert sorted(ledger.recorded("stored") - found) == []
+        return found
+
+    ledger.hold("stored", await eventually(all_is_there, timeout=150))
+
+
+async def test_what_is_computed_and_then_compared(client):
+    """Were a digest to change, every child would be written again after an upgrade."""
+    await client.create(named(Namespace, "digests"))
+    config = named(ConfigMap, "c", "digests", labels={"b": "1", "a": ""}, data={"k": "é"})
+    lines = [f"{key} is in shard {shard_of(key, 12)} of 12" for key in KEYS]
+    for manager in ("widget", "a name that no annotation can have"):
+        applied = await client.with_field_manager(manager).apply(config)
+        lines += [f"{key}={value}" for key, value in applied.metadata.annotations.items()]
+    ledger.hold("computed", lines)
