@@ -47,6 +47,8 @@ class AntreaInstallStatus(Model):
     conditions: list[OperatorCondition] = []
 
 
+@Column("Available", path='.status.conditions[?(@.type=="Available")].status')
+@Column("Age", path=".metadata.creationTimestamp", type="date")
 class AntreaInstall(Resource, group="operator.antrea.vmware.com", version="v1"):
     """Installs the Antrea network plugin. Only antrea-operator/antrea-install is honoured."""
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from ctrlpy import Column, LabelSelector, Model, Quantity, Resource, Scale
+from ctrlpy import Column, LabelSelector, Model, Quantity, Resource, Scalable
 from ctrlpy.api.core_v1 import ResourceRequirements, SecretReference
 
 GROUP = "druid.gardener.cloud"
@@ -107,7 +107,7 @@ class EtcdStatus(Model):
     conditions: list[EtcdCondition] = []
 
 
-@Scale()
+@Scalable()
 class Etcd(Resource, group=GROUP, version="v1alpha1"):
     """An etcd cluster of fixed size, without backups."""
 

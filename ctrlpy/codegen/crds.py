@@ -7,16 +7,14 @@ from ctrlpy.codegen.errors import CodegenError
 from ctrlpy.codegen.scalars import Json
 from ctrlpy.codegen.schema import PRESERVE, describe, fields_of
 from ctrlpy.model import Definition, Resource, Unstructured
-from ctrlpy.model.markers import NoSubresource, Scale, markers_of
+from ctrlpy.model.markers import Column, NoSubresource, Scalable, markers_of
 
-_CONDITION_COLUMNS = (
-    {
-        "name": "Ready",
-        "type": "string",
-        "jsonPath": '.status.conditions[?(@.type=="Ready")].status',
-    },
-    {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
-)
+_READY = {
+    "name": "Ready",
+    "type": "string",
+    "jsonPath": '.status.conditions[?(@.type=="Ready")].status',
+}
+_AGE = {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}
 
 
 def crd_for(*versions: type[Resource]) -> Unstructured:
@@ -128,10 +126,10 @@ def _typed(kind: type[Resource]) -> Json:
     if subresources and "status" in schema.get("required", ()):
         raise CodegenError(f"{kind.__name__}.status: a new object has none, so give it a default")
     for marker in markers_of(kind):
-        if isinstance(marker, Scale):
+        if isinstance(marker, Scalable):
             subresources["scale"] = _scale(kind, marker, schema)
-    if not columns and _type_at(schema, ".status.conditions") == "array":
-        columns = list(_CONDITION_COLUMNS)
+    if not any(isinstance(marker, Column) for marker in markers_of(kind)):
+        columns += _usual_columns(schema, columns)
     return {
         "schema": {"openAPIV3Schema": schema},
         "subresources": subresources,
@@ -139,12 +137,20 @@ def _typed(kind: type[Resource]) -> Json:
     }
 
 
-def _scale(kind: type[Resource], scale: Scale, schema: Json) -> Json:
+def _usual_columns(schema: Json, declared: Sequence[Json]) -> list[Json]:
+    """The server shows Age by itself only where there is no other column."""
+    has_conditions = _type_at(schema, ".status.conditions") == "array"
+    usual = [_READY, _AGE] if has_conditions else [_AGE] if declared else []
+    taken = {column["name"].lower() for column in declared}
+    return [column for column in usual if column["name"].lower() not in taken]
+
+
+def _scale(kind: type[Resource], scale: Scalable, schema: Json) -> Json:
     for path in (scale.spec, scale.status, scale.selector):
         if path and _type_at(schema, path) is None:
             raise CodegenError(
-                f"{kind.__name__}: Scale names {path}, which the model lacks; add the field, or "
-                "give Scale its path in wire names"
+                f"{kind.__name__}: Scalable names {path}, which the model lacks; add the field, or "
+                "give Scalable its path in wire names"
             )
     paths = {"specReplicasPath": scale.spec, "statusReplicasPath": scale.status}
     return _without_empty(paths | {"labelSelectorPath": scale.selector})

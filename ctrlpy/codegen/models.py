@@ -116,7 +116,7 @@ def _add_serving(kind: Class, content: Json) -> None:
         paths = {"spec": scale["specReplicasPath"], "status": scale["statusReplicasPath"]}
         if "labelSelectorPath" in scale:
             paths["selector"] = scale["labelSelectorPath"]
-        kind.decorators.append(source.call("Scale", **paths))
+        kind.decorators.append(source.call("Scalable", **paths))
     status = next((field for field in kind.attributes if field.name == "status"), None)
     if status and "status" not in subresources:
         status.markers.append(source.call("NoSubresource"))

@@ -81,18 +81,27 @@ def stand_in_crds(manager: Manager) -> list[Unstructured]:
 
 
 def _needs(manager: Manager) -> Iterator[_Need]:
-    for plugin in manager._parts:
-        if isinstance(plugin, Plugin):
-            yield from (_Need(plugin.name, _versions(kind), True) for kind in plugin.defines)
-            yield from (_Need(plugin.name, _versions(kind), False) for kind in plugin.uses)
+    of_plugins = [
+        _Need(plugin.name, _versions(kind), defined)
+        for plugin in manager._parts
+        if isinstance(plugin, Plugin)
+        for kinds, defined in ((plugin.defines, True), (plugin.uses, False))
+        for kind in kinds
+    ]
+    yield from of_plugins
+    listed = {_group_kind(kind) for need in of_plugins for kind in need.versions}
     for controller in manager._controllers:
-        if controller.reconciler in manager._from_plugins:
-            continue
         # A reconciler on its own defines what it reconciles or owns, and uses the rest.
         for trigger in controller.declaration.triggers:
-            if versions := list(_modelled(trigger.kinds.values())):
-                defined = trigger.relation is not Relation.WATCHED and not trigger.optional
+            versions = list(_modelled(trigger.kinds.values()))
+            defined = trigger.relation is not Relation.WATCHED and not trigger.optional
+            if versions and controller.reconciler not in manager._from_plugins:
                 yield _Need(controller.name, versions, defined)
+            elif versions and defined and not listed.intersection(map(_group_kind, versions)):
+                raise CodegenError(
+                    f"{controller.name} needs the kind {versions[0].__name__}: list it in its "
+                    "plugin's `defines` to have a CRD made, or in `uses` if it is someone else's"
+                )
     if webhooks := manager._added_webhooks:
         converters = webhooks._conversions.values()
         for each in webhooks._served:

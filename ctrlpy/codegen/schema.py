@@ -22,7 +22,7 @@ from ctrlpy.model.markers import (
     ListKeys,
     NoSubresource,
     Rule,
-    Scale,
+    Scalable,
     Schema,
     markers_of,
 )
@@ -30,7 +30,7 @@ from ctrlpy.model.scalars import QUANTITY
 
 PRESERVE = "x-kubernetes-preserve-unknown-fields"
 LIST_TYPE = "x-kubernetes-list-type"
-_MARKERS = (Column, KeepUnknown, ListKeys, NoSubresource, Rule, Scale, Schema)
+_MARKERS = (Column, KeepUnknown, ListKeys, NoSubresource, Rule, Scalable, Schema)
 _TEMPLATE_METADATA = (
     *("name", "generateName", "namespace", "labels", "annotations"),
     *("ownerReferences", "finalizers"),
@@ -94,7 +94,7 @@ def _schema(annotation: Any, metadata: list[Any], place: _Place) -> Json:
 
     if isinstance(annotation, type) and issubclass(annotation, Model):
         # How an embedded kind is printed and scaled says nothing about the kind that holds it.
-        foreign = (Column, Scale) if place.path and issubclass(annotation, Resource) else ()
+        foreign = (Column, Scalable) if place.path and issubclass(annotation, Resource) else ()
         metadata = [m for m in markers_of(annotation) if not isinstance(m, foreign)] + metadata
     if any(isinstance(marker, KeepUnknown) for marker in metadata):
         place = replace(place, keep_unknown=True)
@@ -251,8 +251,8 @@ def _mark(schema: Json, marker: Any, place: _Place) -> None:
             place.columns.append(_column(marker, schema, place))
         case Schema():
             _merge(schema, encode_value(marker.keywords))
-        case Scale() if place.path:
-            place.fail("Scale belongs on the kind's class, as a decorator")
+        case Scalable() if place.path:
+            place.fail("Scalable belongs on the kind's class, as a decorator")
         case NoSubresource() if not place.path.endswith(".status"):
             place.fail("NoSubresource belongs on the kind's status field")
         case _:

@@ -17,7 +17,7 @@ from ctrlpy.model.markers import SCHEMA_KEYWORDS, Rule
 
 _FROM_CTRLPY = (
     *("IntOrString", "Model", "ObjectMeta", "Quantity", "Resource", "Unstructured"),
-    *("Column", "ListKeys", "NoSubresource", "Rule", "Scale", "Schema"),
+    *("Column", "ListKeys", "NoSubresource", "Rule", "Scalable", "Schema"),
 )
 ORIGINS = {"Annotated": "typing", "Any": "typing", "datetime": "datetime", "Field": "pydantic"}
 ORIGINS |= dict.fromkeys(_FROM_CTRLPY, "ctrlpy")

@@ -2,7 +2,15 @@
 
 from ctrlpy.model.base import Model
 from ctrlpy.model.decoding import DecodeError
-from ctrlpy.model.markers import Column, KeepUnknown, ListKeys, NoSubresource, Rule, Scale, Schema
+from ctrlpy.model.markers import (
+    Column,
+    KeepUnknown,
+    ListKeys,
+    NoSubresource,
+    Rule,
+    Scalable,
+    Schema,
+)
 from ctrlpy.model.meta import Condition, ManagedFieldsEntry, ObjectMeta, OwnerReference
 from ctrlpy.model.resource import (
     Definition,
@@ -44,7 +52,7 @@ __all__ = [
     "Request",
     "Resource",
     "Rule",
-    "Scale",
+    "Scalable",
     "Schema",
     "Selector",
     "SelectorError",

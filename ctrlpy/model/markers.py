@@ -77,7 +77,7 @@ class Column(_Decorator):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scale(_Decorator):
+class Scalable(_Decorator):
     """On a kind: serve the scale subresource from the fields at these wire paths."""
 
     spec: str = ".spec.replicas"

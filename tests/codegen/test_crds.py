@@ -23,7 +23,7 @@ from ctrlpy.model import (
     Quantity,
     Resource,
     Rule,
-    Scale,
+    Scalable,
     Schema,
     Unstructured,
 )
@@ -90,7 +90,7 @@ class GadgetStatus(Model):
     conditions: list[Condition] = []
 
 
-@Scale()
+@Scalable()
 @Rule("self.metadata.name != 'forbidden'", message="pick another name")
 class Gadget(Resource, group=GROUP, version="v1", short_names=["gdg"], categories=["toolbox"]):
     """A thing with every feature."""
@@ -347,7 +347,7 @@ class Point:
         (set[tuple[int, ...]], "set must hold"),
         (Annotated[list[str], ListKeys("name")], "needs a list of models"),
         (Annotated[list[Port], ListKeys("nmae")], "no field 'nmae'"),
-        (Annotated[int, Scale()], "belongs on the kind's class"),
+        (Annotated[int, Scalable()], "belongs on the kind's class"),
         (Annotated[int, NoSubresource()], "belongs on the kind's status"),
         (Annotated[Port, KeepUnknown], "with the parentheses"),
     ],
@@ -361,7 +361,7 @@ class NeedsStatus(Resource, group=GROUP, version="v1"):
     status: GadgetStatus
 
 
-@Scale()
+@Scalable()
 class NoReplicas(Resource, group=GROUP, version="v1"):
     spec: Port
 
@@ -379,7 +379,7 @@ class Dangling(Resource, group=GROUP, version="v1"):
         ((Gadget, Inline), "Inline has the kind 'Inline'"),
         ((Gadget, Gadget), "are both"),
         ((NeedsStatus,), "give it a default"),
-        ((NoReplicas,), r"Scale names \.spec\.replicas"),
+        ((NoReplicas,), r"Scalable names \.spec\.replicas"),
         ((Dangling,), "refers to Missing"),
     ],
 )
@@ -391,3 +391,26 @@ def test_classes_that_make_no_crd_are_refused(versions, problem):
 def test_a_misspelt_schema_keyword_is_refused():
     with pytest.raises(TypeError, match="no keyword 'maxLength'"):
         Schema(maxLength=1)
+
+
+def test_columns_of_fields_add_to_the_usual_ones_and_those_of_the_kind_replace_them():
+    class Status(Model):
+        conditions: list[Condition] = []
+
+    class Plain(Resource, group="example.com", version="v1"):
+        size: Annotated[int, Column("Size")] = 0
+
+    class Conditioned(Plain, kind="Conditioned"):
+        status: Status = Status()
+
+    @Column("Name", path=".metadata.name")
+    class Chosen(Conditioned, kind="Chosen"):
+        pass
+
+    def columns(kind):
+        (version,) = crd_for(kind)["spec"]["versions"]
+        return [column["name"] for column in version["additionalPrinterColumns"]]
+
+    assert columns(Plain) == ["Size", "Age"]
+    assert columns(Conditioned) == ["Size", "Ready", "Age"]
+    assert sorted(columns(Chosen)) == ["Name", "Size"]

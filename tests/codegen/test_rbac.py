@@ -8,8 +8,8 @@ from tests.widgets import Gadget
 class GadgetReconciler(Reconciler[Gadget]):
     def setup(self, builder):
         builder.owns(ConfigMap)
-        builder.watches(Node)
-        builder.watches(Secret, namespace="vault")
+        builder.caches(Node)
+        builder.caches(Secret, namespace="vault")
         builder.needs(Secret, "delete")
 
     async def reconcile(self, gadget):

@@ -4,9 +4,10 @@ import asyncio
 
 import pytest
 
-from ctrlpy import Manager, Reconciler, SetupError, TerminalError
+from ctrlpy import Manager, Plugin, Reconciler, SetupError, TerminalError
 from ctrlpy.api.core_v1 import ConfigMap, Event, Secret
 from ctrlpy.cli.rehearsal import _NOWHERE
+from ctrlpy.codegen import CodegenError
 from ctrlpy.testing import eventually, eventually_gone
 from ctrlpy.webhook import Denied, ValidatingWebhook
 from tests.controller.scripted import Scripted
@@ -55,6 +56,17 @@ async def test_a_finalize_that_no_finalizer_leads_to_is_warned_of(members, warne
 def test_a_wrong_argument_is_answered_with_the_right_one(setup, message):
     with pytest.raises(TypeError, match=message):
         Manager(Scripted(setup=setup), config=_NOWHERE)
+
+
+async def test_a_plugin_must_say_whose_kind_it_reconciles(operate):
+    class Silent(Plugin):
+        name = "silent"
+
+        def setup(self, manager):
+            manager.add(Scripted())
+
+    with pytest.raises(CodegenError, match="Gadget: list it in its plugin's `defines`"):
+        await operate(Silent())
 
 
 async def test_a_forgotten_await_fails_the_pass_and_keeps_the_finalizer(client, namespace, operate):

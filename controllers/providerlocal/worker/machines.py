@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from ctrlpy import Column, IntOrString, KeepUnknown, LabelSelector, Model, Resource, Scale
+from ctrlpy import Column, IntOrString, KeepUnknown, LabelSelector, Model, Resource, Scalable
 from ctrlpy.api.core_v1 import SecretReference, Taint
 
 _GROUP = "machine.sapcloud.io"
@@ -81,7 +81,7 @@ class MachineSetStatus(Model):
 
 
 @_AGE
-@Scale()
+@Scalable()
 @KeepUnknown()
 class MachineSet(Resource, group=_GROUP, version="v1alpha1", short_names=["mcs"]):
     """A number of identical Machines."""
@@ -133,7 +133,7 @@ class MachineDeploymentStatus(Model):
 
 
 @_AGE
-@Scale()
+@Scalable()
 @KeepUnknown()
 class MachineDeployment(Resource, group=_GROUP, version="v1alpha1", short_names=["mcd"]):
     """Rolls Machines from one MachineSet to the next."""
