@@ -1,7 +1,5 @@
 """Runs the reference controllers: `python -m controllers.main --help`."""
 
-from typing import Any
-
 import ctrlpy
 from controllers.antreainstall import AntreaInstallPlugin
 from controllers.clusterset import ClusterSetPlugin
@@ -9,16 +7,11 @@ from controllers.etcd import EtcdPlugin
 from controllers.nestedcontrolplane import NestedControlPlanePlugin
 from controllers.providerlocal import ProviderLocalPlugin
 
-
-def plugins() -> list[ctrlpy.Plugin[Any]]:
-    return [
+if __name__ == "__main__":
+    ctrlpy.main(
         ClusterSetPlugin(),
         EtcdPlugin(),
         NestedControlPlanePlugin(),
         AntreaInstallPlugin(),
         ProviderLocalPlugin(),
-    ]
-
-
-if __name__ == "__main__":
-    ctrlpy.main(*plugins())
+    )

@@ -241,8 +241,8 @@ def test_scale_columns_short_names_and_categories_work_with_kubectl(server):
     header, row = server(
         "get", "toolbox", "--field-selector=metadata.name=scaled", "-o", "wide"
     ).splitlines()
-    assert header.split() == ["NAME", "REPLICAS", "TIER"]
-    assert row.split() == ["scaled", "4", "iron"]
+    assert header.split() == ["NAME", "REPLICAS", "TIER", "READY", "AGE"]
+    assert row.split()[:-1] == ["scaled", "4", "iron"]
 
 
 async def test_two_appliers_each_keep_their_condition_and_ready_is_a_column(server, client):

@@ -75,7 +75,9 @@ async def test_no_output_holds_a_token_or_a_secrets_value(sandbox, client, names
 
     async def all_events():
         events = await client.list(Event, namespace=namespace)
-        return {e.reason for e in events} == {"Refused", "DecodeFailed"} and events
+        reasons = {"Refused", "DecodeFailed", "ReconcileFailed"}
+        told = {e.involved_object.name for e in events if e.source.component == "vault"}
+        return {e.reason for e in events} == reasons and told == set(ways) and events
 
     async def failed_readiness():
         status, text = await operator.get("health", "/readyz?verbose")

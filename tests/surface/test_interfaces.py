@@ -6,11 +6,11 @@ import click
 import pytest
 from prometheus_client.metrics import MetricWrapperBase
 
-from controllers.main import plugins
 from ctrlpy.cli import commands, operator
 from ctrlpy.telemetry import metrics
 from ctrlpy.testing import plugin
 from tests.surface import ledger
+from tests.surface.reference import plugins
 from tests.surface.signatures import built_in_kinds, python_api
 
 

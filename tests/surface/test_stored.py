@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from controllers.main import plugins
-from controllers.providerlocal import ProviderLocalPlugin
 from controllers.providerlocal.options import ProviderLocalOptions
 from ctrlpy import Request, manifests
 from ctrlpy.api.core_v1 import ConfigMap, Namespace
@@ -17,6 +15,7 @@ from ctrlpy.sandbox import Sandbox
 from ctrlpy.testing import eventually
 from ctrlpy.webhook import WebhookOptions
 from tests.surface import ledger
+from tests.surface.reference import plugins
 from tests.widgets import named
 
 SAMPLES = Path(__file__).parents[2] / "examples" / "samples"
@@ -77,10 +76,8 @@ def stored(sandbox):
 
 async def test_the_five_plugins_with_shards_and_webhooks(sandbox, client, operate, tmp_path):
     local = ProviderLocalOptions(backup_dir=tmp_path, host_ip="192.0.2.1")
-    others = [each for each in plugins() if not isinstance(each, ProviderLocalPlugin)]
     operator = await operate(
-        *others,
-        ProviderLocalPlugin(local),
+        *plugins(local),
         namespaces=[],
         shards=2,
         webhooks=WebhookOptions(namespace="default"),

@@ -1,6 +1,6 @@
 """Workers and ControlPlanes for tests, and a way to run some of the plugin's parts."""
 
-from controllers.providerlocal import controlplane, webhooks
+from controllers.providerlocal import ProviderLocalPlugin, controlplane, webhooks
 from controllers.providerlocal.options import ProviderLocalOptions
 from controllers.providerlocal.worker import Worker
 from ctrlpy import Plugin, manifests
@@ -54,6 +54,7 @@ def add_controlplane(manager, options):
 
 class Parts(Plugin[ProviderLocalOptions]):
     name = "parts"
+    uses = ProviderLocalPlugin.defines
 
     def __init__(self, *adders):
         super().__init__()
