@@ -280,8 +280,6 @@ async def from_controller_runtime_page(page):
     await page.client.with_field_manager("manager").create(config, owner=widget)
     await operator.reconcile(widget)
 
-    config = await page.client.get(ConfigMap, "a", page.namespace)
-    await page.names.forget_manager(page.client, config, "manager")
     await operator.reconcile(await page.client.patch(widget, {"spec": {"data": {"old": None}}}))
     assert (await page.client.get(ConfigMap, "a", page.namespace)).data == {"k": "v"}
     await page.client.delete(widget)
