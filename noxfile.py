@@ -69,3 +69,14 @@ def extremes(session: nox.Session) -> None:
     session.install("--editable", ".[dev]")
     session.env["CTRLPY_KUBERNETES_VERSION"] = "1.31"
     tests(session)
+
+
+@nox.session(default=False, venv_backend="venv")
+def lowest(session: nox.Session) -> None:
+    """Run the tests with the lowest declared version of each package that a user installs."""
+    project = nox.project.load_toml("pyproject.toml")["project"]
+    extras = [each for name, each in project["optional-dependencies"].items() if name != "dev"]
+    declared = [each for group in (project["dependencies"], *extras) for each in group]
+    pins = [each.replace(">=", "==") for each in declared if ">=" in each]
+    session.install("--editable", ".[dev]", *pins)
+    tests(session)

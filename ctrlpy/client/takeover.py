@@ -41,7 +41,9 @@ class _Takeover:
 
     def __init__(self, writer: Writer, write: Write, existing: Entry) -> None:
         self._writer, self._write, self._existing = writer, write, existing
-        self._live = msgspec.json.decode(existing.raw)
+        # The items of a list of a built-in kind say nothing of their kind.
+        head = {"apiVersion": existing.gvk.api_version, "kind": existing.gvk.kind}
+        self._live = head | msgspec.json.decode(existing.raw)
         self._leftovers = Leftovers(self._live, write.body, writer.field_manager)
 
     async def adopt(self) -> Entry | None:

@@ -201,3 +201,27 @@ async def test_adopting_a_placeholder_keeps_what_has_filled_it(client, namespace
     filled = named(ConfigMap, "ca", namespace, labels={"app": "a"}, data={"ca.crt": "pem"})
     await client.with_field_manager("issuer").create(filled)
     assert (await client.apply(placeholder, adopt=True)).data == filled.data
+
+
+async def test_objects_that_were_listed_before_the_start_are_adopted_and_repaired(
+    client, namespace, operate
+):
+    class Adopter(Reconciler[ConfigMap]):
+        def setup(self, builder):
+            builder.owns(Deployment)
+            builder.owns(Service)
+
+        async def reconcile(self, config):
+            await self.client.apply(deployment(namespace), owner=config, adopt=True)
+            await self.client.apply(service(namespace, HTTP), owner=config)
+
+    config = await client.create(named(ConfigMap, "c", namespace))
+    old = deployment(namespace, {"name": "sidecar", "image": "old:1"})
+    await client.with_field_manager("helm").create(old)
+    ours = await client.with_field_manager("adopter").apply(service(namespace, HTTP), owner=config)
+    await edit(client, ours, swap("/spec/ports/0/port", 81))
+    await (await operate(Adopter(), manual=True)).reconcile(config)
+    assert [each.name for each in (await stored(client, old)).spec.template.spec.containers] == [
+        "app"
+    ]
+    assert [each.port for each in (await stored(client, ours)).spec.ports] == [80]
