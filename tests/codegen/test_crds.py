@@ -2,7 +2,6 @@ import dataclasses
 import enum
 import json
 import re
-import time
 import uuid
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
@@ -28,6 +27,7 @@ from ctrlpy.model import (
     Unstructured,
 )
 from ctrlpy.sandbox import SandboxError
+from tests.discovery import wait_for_crds
 
 GROUP = "codegen.example.com"
 
@@ -112,22 +112,12 @@ class Inline(Resource, group=GROUP, version="v1"):
     status: Annotated[GadgetStatus, NoSubresource()] = GadgetStatus()
 
 
-def discovered(sandbox, group):
-    try:
-        return sandbox.kubectl("api-resources", f"--api-group={group}").count(f"{group}/")
-    except SandboxError:
-        return 0
-
-
 @pytest.fixture(scope="module")
 def server(sandbox):
     crds = [crd_for(Gadget, OldGadget), crd_for(Inline), schemaless_crd_for(Foreign)]
     names = [f"crd/{crd.name}" for crd in crds]
     sandbox.kubectl("create", "-f", "-", input="".join(json.dumps(c.to_dict()) for c in crds))
-    sandbox.kubectl("wait", "--for=condition=Established", "--timeout=120s", *names)
-    # kubectl finds kinds through discovery, which lags behind Established.
-    while discovered(sandbox, GROUP) < 2 or not discovered(sandbox, "codegen.k8s.io"):
-        time.sleep(0.05)
+    wait_for_crds(sandbox, *(crd.name for crd in crds))
     space = sandbox.create_namespace()
 
     def run(*args, obj=None):

@@ -3,6 +3,7 @@
 import contextlib
 
 from ctrlpy.sandbox import Sandbox
+from tests.discovery import wait_for_crds
 from tests.upstream import upstream
 
 FLAVOURS = ("generated", "upstream")
@@ -15,5 +16,5 @@ def flavoured_sandbox(flavour, *upstream_crds, **options):
     with Sandbox(audit=True, **options) as sandbox:
         if paths:
             sandbox.kubectl("create", *(f"--filename={path}" for path in paths))
-            sandbox.kubectl("wait", "--for=condition=Established", "crds", "--all")
+            wait_for_crds(sandbox)
         yield sandbox

@@ -6,6 +6,7 @@ from ctrlpy import manifests
 from ctrlpy.codegen import crd_for, schemaless_crd_for
 from tests.controllers.clusterset.world import World
 from tests.controllers.flavours import FLAVOURS, flavoured_sandbox
+from tests.discovery import wait_for_crds
 
 CRDS = {
     "v1beta1": ("sveltos/crds", ClusterSet, Set, SveltosCluster),
@@ -25,7 +26,7 @@ def sandbox(request, flavour):
         if flavour == "generated":
             crds = [*map(crd_for, sets), schemaless_crd_for(cluster)]
             sandbox.kubectl("create", "--filename=-", input=manifests.dump(crds))
-            sandbox.kubectl("wait", "--for=condition=Established", "crds", "--all")
+            wait_for_crds(sandbox)
         yield sandbox
 
 

@@ -19,6 +19,7 @@ from ctrlpy.testing import eventually
 from tests.controllers.etcd.world import LABELS, TLS, states
 from tests.controllers.flavours import FLAVOURS, flavoured_sandbox
 from tests.controllers.pods import LocalPods
+from tests.discovery import wait_for_crds
 from tests.upstream import upstream
 from tests.widgets import named
 
@@ -28,7 +29,7 @@ def sandbox(request):
     with flavoured_sandbox(request.param, "etcd-druid/crds") as running:
         if request.param == "generated":
             running.kubectl("create", "--filename=-", input=json.dumps(crd_for(Etcd).to_dict()))
-            running.kubectl("wait", "--for=condition=Established", "crds", "--all")
+            wait_for_crds(running)
         running.start_controller_manager()
         yield running
 

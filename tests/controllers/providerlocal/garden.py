@@ -12,6 +12,7 @@ from ctrlpy.codegen.crds import crd_for
 from ctrlpy.model import mergepatch
 from ctrlpy.testing import eventually
 from tests.controllers.flavours import flavoured_sandbox
+from tests.discovery import wait_for_crds
 
 SHOOT_LABELS = {
     "gardener.cloud/role": "shoot",
@@ -34,7 +35,7 @@ def seed(flavour, folder):
             crds = folder / "crds.yaml"
             crds.write_text(manifests.dump(map(crd_for, ProviderLocalPlugin.defines)))
             running.kubectl("create", f"--filename={crds}")
-            running.kubectl("wait", "--for=condition=Established", "crds", "--all")
+            wait_for_crds(running)
         running.kubectl("create", "namespace", "garden")
         yield running
 
