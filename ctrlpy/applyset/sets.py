@@ -144,12 +144,12 @@ class ApplySet:
 
     async def _apply_one(self, obj: Resource) -> Resource:
         try:
-            return await self._client.apply(obj, owner=self._owner, adopt=True)
+            return await self._client.apply(obj, owner=self._owner, adopt=self._adopt)
         except owners.OwnershipError:
             live = await self._find(obj)
             if live and not belongs(live, self._mark, self._owner):
                 raise
-        # The owner was deleted and made again. Our old reference goes, as `obj` has the new one.
+        # It was orphaned, or its owner was made again. `obj` has the reference that it needs.
         return await self._client.apply(obj)
 
     async def _refuse_if_foreign(self, obj: Resource) -> None:

@@ -18,7 +18,7 @@ from ctrlpy.cli.table import format_report
 from ctrlpy.client import Client
 from ctrlpy.client.plan import current_plan
 from ctrlpy.controller import Reconciler
-from ctrlpy.manager import Manager, Plugin
+from ctrlpy.manager import Manager
 from ctrlpy.manager.assembly import Part
 from ctrlpy.manager.debug import DEFAULT_ADDRESS
 from ctrlpy.manager.endpoints import parse_address
@@ -194,10 +194,9 @@ def _sandbox() -> "Sandbox":
 
 
 def _stand_ins(parts: Sequence[Part]) -> list[Reconciler[Any]]:
-    from ctrlpy.sandbox.node import NodeStandIn
+    from ctrlpy.sandbox.node import stand_ins_for
 
-    plugins = [part for part in parts if isinstance(part, Plugin)]
-    return [NodeStandIn(), *(each for plugin in plugins for each in plugin.stand_ins())]
+    return stand_ins_for(parts)
 
 
 def _free_debug_address() -> str:

@@ -1,8 +1,10 @@
 """Catches a forgotten `await`, which Python only warns of and a type checker often misses."""
 
-import asyncio
+import asyncio.coroutines
 import functools
 import inspect
+import sys
+import weakref
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar
 from types import CoroutineType
@@ -35,17 +37,17 @@ class Calls:
         if self._open:
             self._made.append(call)
 
-    async def require_awaited(self) -> None:
-        if self._unstarted():
-            # One that was just handed to a task starts on the loop's next turn.
-            await asyncio.sleep(0)
-        if forgotten := self._unstarted():
-            for call in forgotten:
-                call.close()
-            raise TypeError(f"{forgotten[0].__name__}(...) did nothing: put `await` before it")
-
-    def _unstarted(self) -> list[_Call]:
-        return [c for c in self._made if inspect.getcoroutinestate(c) == inspect.CORO_CREATED]
+    def require_awaited(self) -> None:
+        """One that has not begun is forgotten only if nothing else, such as a task, holds it."""
+        unstarted = [
+            (call.__name__, weakref.ref(call))
+            for call in self._made
+            if inspect.getcoroutinestate(call) == inspect.CORO_CREATED
+        ]
+        self._made.clear()
+        for name, call in unstarted:
+            if call() is None:
+                raise TypeError(f"{name}(...) did nothing: put `await` before it")
 
 
 _calls: ContextVar[Calls | None] = ContextVar("calls", default=None)
@@ -55,7 +57,7 @@ async def with_all_awaited(call: Awaitable[T]) -> T:
     """Await user code. Raises `TypeError` if it called a client and did not await that."""
     with Calls() as calls:
         result = await call
-        await calls.require_awaited()
+        calls.require_awaited()
     return result
 
 
@@ -67,4 +69,9 @@ def must_be_awaited(method: F) -> F:
             calls.note(cast(_Call, call))
         return call
 
+    # So that `mock` and decorators still take it for an `async def`.
+    if sys.version_info >= (3, 12):
+        inspect.markcoroutinefunction(noting)
+    else:
+        vars(noting)["_is_coroutine"] = vars(asyncio.coroutines)["_is_coroutine"]
     return cast(F, noting)

@@ -62,16 +62,16 @@ class Leftovers:
         replaced = {step: inner for step, inner in content.items() if self._wanted.get(step[2:])}
         return difference(replaced, helpers)
 
-    def in_the_way(self, causes: Iterable[Mapping[str, str]]) -> Fields:
-        """What an edit has put in the place of applied fields, where the server refuses both."""
+    def in_the_way(self, causes: Iterable[Mapping[str, str]]) -> list[Fields]:
+        """Each thing that an edit may have put in the place of an applied field."""
         known = union(map(_fields, [self._ours, *self._others]))
         declared = union(_fields(each) for each in self._others if not self._is_edit(each))
         found = []
         for cause in causes:
             *path, field = re.sub(r"\[[^]]*\]", ".[]", cause.get("field", "")).split(".")
             blame = (field, cause.get("message", ""))
-            found.append(_rivals(self._live, self._wanted, known, declared, path, blame))
-        return union(found)
+            found += _rivals(self._live, self._wanted, known, declared, path, blame)
+        return [each for number, each in enumerate(found) if each not in found[:number]]
 
     def managed_fields(self, taken: Fields) -> list[Document]:
         """The object's `managedFields`, with `taken` moved to our entry."""
@@ -97,7 +97,9 @@ class Leftovers:
         return self._is_direct(entry) and entry.get("operation") == "Update"
 
     def _is_predecessor(self, entry: Document) -> bool:
-        fields = outside(_fields(entry), _BOOKKEEPING)
+        # Appliers share labels freely. Any other manager owns one only by having set it first.
+        ignored = _BOOKKEEPING if entry.get("operation") == "Update" else _NOT_CONTENT
+        fields = outside(_fields(entry), ignored)
         first = not self._ours and self._is_direct(entry)
         return first and _overlaps(self._live, self._wanted, fields)
 
@@ -123,7 +125,7 @@ def _overlaps(live: Any, wanted: Any, fields: Fields) -> bool:
 
 def _rivals(
     live: Any, wanted: Any, known: Fields, declared: Fields, path: list[str], blame: tuple[str, str]
-) -> Fields:
+) -> list[Fields]:
     """`path` leads to the holder of the blamed field. Its indexes are those of a merged list."""
     pairs, (field, message) = parts(live, wanted, known), blame
     steps = []
@@ -137,12 +139,13 @@ def _rivals(
         steps = [
             p.step for p in unwanted if isinstance(p.live, dict) or f"`{p.step[2:]}`" in message
         ]
-    found = {step: known.get(step, {}) for step in steps if step and step not in declared}
+    found: list[Fields] = [
+        {step: known.get(step, {})} for step in steps if step and step not in declared
+    ]
     for step, stored, mine in pairs if path else ():
         if step and path[0] in ("[]", step[2:]):
             inside = known.get(step, {}), declared.get(step, {})
-            if inner := _rivals(stored, mine, *inside, path[1:], blame):
-                found[step] = inner
+            found += [{step: inner} for inner in _rivals(stored, mine, *inside, path[1:], blame)]
     return found
 
 

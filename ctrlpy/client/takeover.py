@@ -50,9 +50,8 @@ class _Takeover:
         if not (taken := self._leftovers.of_predecessors()):
             return None
         trial = await self._try(taken)
-        if isinstance(trial, Invalid) and (more := self._in_the_way(trial)):
-            taken = union([taken, more])
-            trial = await self._try(taken)
+        if isinstance(trial, Invalid) and (cure := await self._cure(trial, taken)):
+            taken, trial = cure
         if isinstance(trial, ApiError):
             log.warning("adopting leaves the former fields in place", error=str(trial))
             return None
@@ -60,13 +59,21 @@ class _Takeover:
 
     async def repair(self, refusal: Invalid, *, adopt: bool) -> Entry | None:
         ours = adopt or self._leftovers.applied_before
-        if not (ours and (taken := self._in_the_way(refusal))):
-            return None
-        trial = await self._try(taken)
-        return None if isinstance(trial, ApiError) else await self._take(taken, trial)
+        cure = await self._cure(refusal, {}) if ours else None
+        return await self._take(*cure) if cure else None
 
-    def _in_the_way(self, refusal: Invalid) -> Fields:
-        return self._leftovers.in_the_way(refusal.details.get("causes") or ())
+    async def _cure(self, refusal: Invalid, taken: Fields) -> tuple[Fields, Entry] | None:
+        """`taken` with only those suspects without which the server still refuses the object."""
+        suspects = self._leftovers.in_the_way(refusal.details.get("causes") or ())
+        if not suspects or isinstance(
+            trial := await self._try(union([taken, *suspects])), ApiError
+        ):
+            return None
+        for suspect in list(suspects):
+            fewer = [each for each in suspects if each is not suspect]
+            if fewer and isinstance(shorter := await self._try(union([taken, *fewer])), Entry):
+                suspects, trial = fewer, shorter
+        return union([taken, *suspects]), trial
 
     async def _try(self, taken: Fields) -> Entry | ApiError:
         try:

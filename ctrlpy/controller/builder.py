@@ -113,7 +113,7 @@ class Builder:
         """When an object of this kind changes, reconcile the objects that refer to it.
 
         `names` takes a reconciled object and returns those that it refers to: each a name in its
-        own namespace, or a `Request`. None and empty names are skipped.
+        own namespace, or a `Request` for another. None and empty names are skipped.
         """
         _require_plain(names, "`names`")
         options = {"where": where, "when": when, "optional": optional, "references": names}

@@ -13,12 +13,13 @@ from ctrlpy.cache.entry import Entry
 from ctrlpy.cache.watch import Watch
 from ctrlpy.client import Client
 from ctrlpy.client.cluster import Cluster
-from ctrlpy.controller.declaration import declare, forgets_finalizer
+from ctrlpy.controller.declaration import declare
 from ctrlpy.controller.feed import Feed
 from ctrlpy.controller.journal import Journal
 from ctrlpy.controller.outcomes import Outcomes
 from ctrlpy.controller.reconciler import Reconciler, overrides
 from ctrlpy.controller.runner import Runner
+from ctrlpy.controller.slips import likely_slips
 from ctrlpy.controller.tenure import Share, shard_of
 from ctrlpy.events import Events, EventSink
 from ctrlpy.model import Request
@@ -91,13 +92,10 @@ class Controller:
 
     async def run(self) -> None:
         """Returns after `stop`, once the running passes have ended."""
+        for slip in likely_slips(self.reconciler):
+            self._log.warning("this looks like a mistake", hint=slip)
         if not await self._wait_until_able():
             return
-        if forgets_finalizer(self.reconciler):
-            self._log.warning(
-                "objects can be deleted without `finalize`, since no `finalizer` is named",
-                hint="name one, or write `finalizer = None` if you add finalizers yourself",
-            )
         async with anyio.create_task_group() as feeding:
             await feeding.start(self.feed.run)
             self.started = True

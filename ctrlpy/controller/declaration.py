@@ -13,15 +13,6 @@ from ctrlpy.controller.reconciler import Reconciler, overrides, seconds
 from ctrlpy.model.generics import type_argument
 
 _NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,126}[A-Za-z0-9])?")
-_LOOKALIKES = {
-    **dict.fromkeys(["finalise", "on_delete"], "finalize"),
-    **dict.fromkeys(["finalizers", "finaliser"], "finalizer"),
-    **dict.fromkeys(["set_up", "setup_with_manager"], "setup"),
-    **dict.fromkeys(["resync_period", "sync_period"], "resync"),
-    "max_concurrent_reconciles": "concurrency",
-    "accept": "accepts",
-}
-"""Likely slips that would else pass in silence. A new entry could break a working program."""
 
 
 class SetupError(TypeError):
@@ -64,22 +55,7 @@ def declare(reconciler: Reconciler[Any]) -> Declaration:
     )
 
 
-def forgets_finalizer(reconciler: Reconciler[Any]) -> bool:
-    subclasses = (base for base in type(reconciler).__mro__ if base is not Reconciler)
-    chosen = any("finalizer" in vars(each) for each in (reconciler, *subclasses))
-    return overrides(reconciler, "finalize") and not chosen
-
-
-def _is_set(reconciler: Reconciler[Any], member: str) -> bool:
-    if callable(getattr(Reconciler, member)):
-        return overrides(reconciler, member)
-    return getattr(reconciler, member) is not None
-
-
 def _faults(reconciler: Reconciler[Any]) -> Iterable[str]:
-    for guess, member in _LOOKALIKES.items():
-        if hasattr(reconciler, guess) and not _is_set(reconciler, member):
-            yield f"`{guess}` has no effect; did you mean `{member}`?"
     for method in ("accepts", "reconcile", "finalize", "missing"):
         if not inspect.iscoroutinefunction(getattr(reconciler, method)):
             yield f"{method} must be declared with `async def`"

@@ -25,11 +25,16 @@ class Referrers:
     def _keys(self, obj: Resource) -> Iterator[Request]:
         found = self._names(obj)
         for name in [found] if isinstance(found, str | Request) else found or ():
-            if isinstance(name, Request):
+            if isinstance(name, Request) and name.namespace:
                 yield name
+            elif isinstance(name, Request):
+                yield from _nearby(name.name, obj)
             elif not isinstance(name, str | None):
                 raise TypeError(f"a reference is a name or a Request, not {type(name).__name__}")
             elif name:
-                # Only the server knows whether the referenced kind is namespaced.
-                yield Request(name)
-                yield Request(name, obj.namespace or _ANY_NAMESPACE)
+                yield from _nearby(name, obj)
+
+
+def _nearby(name: str, obj: Resource) -> list[Request]:
+    """Only the server knows whether the referenced kind is namespaced."""
+    return [Request(name), Request(name, obj.namespace or _ANY_NAMESPACE)]

@@ -82,7 +82,9 @@ class Runner:
             # No second pass will make up for it, so the plan would be short without a word.
             error = TerminalError(f"{error}; the plan is incomplete, so run it again")
         self._controller.outcomes.failed(key, error)
-        if entry and not running.warned and (message := for_event(error)) is not None:
+        # An Event about an Event would be reconciled, and fail, in its turn.
+        tell = entry and entry.gvk.kind != "Event" and not running.warned
+        if entry and tell and (message := for_event(error)) is not None:
             events = self._controller.reconciler.events
             events._record(entry.gvk, key, entry.uid, "Warning", "ReconcileFailed", message)
         running.outcome = "outdated" if isinstance(error, passes.Outdated) else "failed"

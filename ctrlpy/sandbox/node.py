@@ -1,11 +1,13 @@
 """Plays the one node of a sandbox, where no container runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from typing import Any
 
 from ctrlpy import conditions
 from ctrlpy.api.core_v1 import Node, Pod
 from ctrlpy.controller import Builder, Reconciler
+from ctrlpy.manager import Plugin
 from ctrlpy.model import ObjectMeta, Request
 
 NODE_NAME = "sandbox"
@@ -41,3 +43,9 @@ class NodeStandIn(Reconciler[Pod]):
         ready = {"type": "Ready", "status": "True", "reason": "StandIn"}
         status = {"capacity": _CAPACITY, "allocatable": _CAPACITY, "conditions": [ready]}
         await self.client.patch(node, {"status": status}, subresource="status")
+
+
+def stand_ins_for(parts: Iterable[object]) -> list[Reconciler[Any]]:
+    """The node's stand-in, and those of the plugins among `parts`."""
+    plugins = [part for part in parts if isinstance(part, Plugin)]
+    return [NodeStandIn(), *(each for plugin in plugins for each in plugin.stand_ins())]

@@ -13,7 +13,7 @@ from ctrlpy.client import Client
 from ctrlpy.codegen.install import install_crds
 from ctrlpy.controller import Result
 from ctrlpy.controller.outcomes import RIGHTS_HINT
-from ctrlpy.manager import Manager, Plugin
+from ctrlpy.manager import Manager
 from ctrlpy.manager.assembly import Part
 from ctrlpy.model import Resource
 from ctrlpy.rest import Config
@@ -156,7 +156,7 @@ class Operator:
 
     async def _start_stand_ins(self, admin: Client) -> None:
         from ctrlpy.api.core_v1 import Node
-        from ctrlpy.sandbox.node import NODE_NAME, NodeStandIn
+        from ctrlpy.sandbox.node import NODE_NAME, stand_ins_for
 
         async def remove_node() -> None:
             async with Client.connect(self._admin) as client:
@@ -165,8 +165,7 @@ class Operator:
 
         if not await admin.find(Node, NODE_NAME):
             self._companions.push_async_callback(remove_node)
-        plugins = [part for part in self.manager._parts if isinstance(part, Plugin)]
-        parts = [NodeStandIn(), *(each for plugin in plugins for each in plugin.stand_ins())]
+        parts = stand_ins_for(self.manager._parts)
         await self._companions.enter_async_context(
             Operator(self._sandbox, *parts, namespaces=self.manager.namespaces)
         )

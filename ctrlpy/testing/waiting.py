@@ -52,7 +52,7 @@ async def eventually(
                     source = getattr(value, "cr_code", None)
                     async with limit:
                         value = await _resolve(value)
-                await calls.require_awaited()
+                calls.require_awaited()
             if value or (value is None and _only_asserts(source)):
                 return value
             outcome, cause = f"it last returned {value!r}", None

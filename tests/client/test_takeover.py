@@ -2,10 +2,11 @@
 
 import pytest
 
-from ctrlpy import Invalid, Reconciler
+from ctrlpy import Invalid, Model, Reconciler, Resource, Rule
 from ctrlpy.api.apps_v1 import Deployment, StatefulSet, StatefulSetSpec
 from ctrlpy.api.core_v1 import ConfigMap, Secret, Service
-from tests.widgets import named
+from ctrlpy.applyset import ApplySet
+from tests.widgets import install, named
 
 POD = "/spec/template/spec"
 APP = f"{POD}/containers/0"
@@ -225,3 +226,40 @@ async def test_objects_that_were_listed_before_the_start_are_adopted_and_repaire
         "app"
     ]
     assert [each.port for each in (await stored(client, ours)).spec.ports] == [80]
+
+
+async def test_a_repair_takes_no_bystander_of_the_refused_field(client, namespace):
+    @Rule(
+        "!(self.mode == 'auto' && has(self.tuning))",
+        field_path=".tuning",
+        message="may not be specified when mode is auto",
+    )
+    class Spec(Model):
+        mode: str
+        tuning: dict[str, str] | None = None
+        backup: dict[str, str] | None = None
+
+    class Database(Resource, group="takeover.example.com", version="v1"):
+        spec: Spec
+
+    await install(client, Database)
+    wanted = named(Database, "d", namespace, spec=Spec(mode="auto"))
+    await client.apply(wanted)
+    await edit(client, wanted, put("/spec/backup", {"to": "vault"}), by="backups")
+    await edit(client, wanted, swap("/spec/mode", "manual"), put("/spec/tuning", {"a": "1"}))
+    assert (await client.apply(wanted)).spec == Spec(mode="auto", backup={"to": "vault"})
+
+
+async def test_a_shared_label_makes_no_predecessor(client, namespace):
+    for name in "ab":
+        config = named(ConfigMap, "c", namespace, labels={"part-of": "shop"}, data={name: "1"})
+        applied = await client.with_field_manager(name).apply(config, adopt=True)
+    assert applied.data == {"a": "1", "b": "1"}
+
+
+async def test_a_set_that_was_not_told_to_adopt_takes_nothing(client, namespace):
+    config = named(ConfigMap, "c", namespace, data={"a": "1"})
+    await ApplySet(client.with_field_manager("old"), "s", namespace=namespace).apply([config])
+    await edit(client, config, swap("/data/a", "2"), put("/data/mine", "x"))
+    await ApplySet(client.with_field_manager("new"), "s", namespace=namespace).apply([config])
+    assert (await stored(client, config)).data == {"a": "1", "mine": "x"}

@@ -52,6 +52,14 @@ async def test_a_lone_name_finds_a_cluster_scoped_object(client, namespace, oper
     assert await passes_after(operator, reconciler, client.create(role)) == {"g"}
 
 
+async def test_a_request_without_a_namespace_is_a_name(client, namespace, operate):
+    reconciler = Scripted(setup=lambda b: b.references(Secret, lambda _: [Request("s", None)]))
+    await client.create(referring("g", namespace))
+    operator = await operate(reconciler)
+    secret = named(Secret, "s", namespace)
+    assert await passes_after(operator, reconciler, client.create(secret)) == {"g"}
+
+
 async def test_a_name_in_a_cluster_scoped_object_counts_in_any_namespace(
     client, namespace, operate
 ):

@@ -1,6 +1,8 @@
 """Mistakes that Python lets pass, and that would leave an operator quietly doing nothing."""
 
 import asyncio
+import functools
+from unittest import mock
 
 import pytest
 
@@ -13,35 +15,42 @@ from ctrlpy.webhook import Denied, ValidatingWebhook
 from tests.controller.scripted import Scripted
 from tests.widgets import Gadget, named
 
+NEVER_AWAITED = functools.partial(pytest.warns, RuntimeWarning, match="never awaited")
+
 
 async def nothing(self, obj):
     pass
 
 
-@pytest.mark.parametrize(
-    ("members", "message"),
-    [
-        ({"finalizer": "a.io/b"}, "needs an `async def finalize"),
-        ({"finalizer": "a.io/b", "finalise": nothing}, "did you mean `finalize`"),
-        ({"finalizers": ["a.io/b"], "finalize": nothing}, "did you mean `finalizer`"),
-        ({"resync_period": 60}, "did you mean `resync`"),
-        ({"set_up": lambda *_: None}, "did you mean `setup`"),
-    ],
-)
-def test_a_member_that_would_have_no_effect_is_refused(members, message):
+def with_members(members):
     class Slip(Reconciler[Gadget]):
         reconcile = nothing
 
     for name, member in members.items():
         setattr(Slip, name, member)
-    with pytest.raises(SetupError, match=message):
-        Manager(Slip(), config=_NOWHERE)
+    return Slip()
 
 
-@pytest.mark.parametrize(("members", "warned"), [({}, True), ({"finalizer": None}, False)])
-async def test_a_finalize_that_no_finalizer_leads_to_is_warned_of(members, warned, operate, caplog):
-    await (await operate(Scripted(finalize=Scripted().reconcile, **members))).settle(quiet=0.05)
-    assert ("no `finalizer` is named" in caplog.text) == warned
+def test_a_finalizer_without_finalize_is_refused():
+    with pytest.raises(SetupError, match="needs an `async def finalize"):
+        Manager(with_members({"finalizer": "a.io/b", "finalise": nothing}), config=_NOWHERE)
+
+
+@pytest.mark.parametrize(
+    ("members", "hint"),
+    [
+        ({"finalizers": ["a.io/b"]}, "did you mean `finalizer`"),
+        ({"resync_period": 60}, "did you mean `resync`"),
+        ({"set_up": lambda *_: None}, "did you mean `setup`"),
+        ({"finalize": nothing}, "no `finalizer` is named"),
+        ({"finalize": nothing, "finalizer": None}, None),
+        ({"resync_period": 60, "resync": 60}, None),
+    ],
+)
+async def test_a_member_that_would_have_no_effect_is_warned_of(members, hint, operate, caplog):
+    await (await operate(with_members(members))).settle(quiet=0.05)
+    warnings = [r.msg["hint"] for r in caplog.records if "looks like a mistake" in r.getMessage()]
+    assert [hint in each for each in warnings] == ([True] if hint else [])
 
 
 @pytest.mark.parametrize(
@@ -79,23 +88,34 @@ async def test_a_forgotten_await_fails_the_pass_and_keeps_the_finalizer(client, 
     operator = await operate(Forgetful(), manual=True)
     gadget = await client.create(named(Gadget, "g", namespace, finalizers=["a.io/b"]))
     await client.delete(gadget)
-    with pytest.raises(TypeError, match=r"delete\(...\) did nothing: put `await`"):
+    with NEVER_AWAITED(), pytest.raises(TypeError, match=r"delete\(...\) did nothing: put `await`"):
         await operator.reconcile(gadget)
     with pytest.raises(AssertionError, match=r"is held by \['a.io/b'\]"):
         await eventually_gone(client, gadget, timeout=0.3)
 
 
 async def test_a_call_that_is_handed_to_a_task_is_not_forgotten(client, namespace, operate):
-    async def act(self, gadget):
-        self.task = asyncio.create_task(self.client.create(named(ConfigMap, "c", namespace)))
+    async def later(call):
+        await go.wait()
+        return await call
 
+    async def act(self, gadget):
+        self.task = asyncio.create_task(later(self.client.create(named(ConfigMap, "c", namespace))))
+
+    go = asyncio.Event()
     operator = await operate(reconciler := Scripted(act), manual=True)
     await operator.reconcile(await client.create(named(Gadget, "g", namespace)))
+    go.set()
     assert (await reconciler.task).name == "c"
 
 
+async def test_a_checked_method_is_still_mocked_as_an_async_one(client):
+    with mock.patch.object(client, "create") as create:
+        assert isinstance(create, mock.AsyncMock)
+
+
 async def test_a_check_that_forgets_await_does_not_pass(client, namespace):
-    with pytest.raises(TypeError, match=r"find\(...\) did nothing"):
+    with NEVER_AWAITED(), pytest.raises(TypeError, match=r"find\(...\) did nothing"):
         await eventually(lambda: client.find(ConfigMap, "absent", namespace) is not None)
 
 
@@ -139,6 +159,18 @@ async def test_a_failing_pass_shows_in_one_event_that_quotes_no_stray_text(
         ("terminal", "ReconcileFailed", "fix spec.size"),
         ("warned", "Mine", "said already"),
     ]
+
+
+async def test_a_failing_reconciler_of_events_makes_no_more_of_them(client, namespace, operate):
+    class Exporter(Reconciler[Event]):
+        async def reconcile(self, event):
+            raise TerminalError("the sink is down")
+
+    await client.create(named(Event, "seed", namespace, involved_object={"namespace": namespace}))
+    operator = await operate(Exporter())
+    await operator.settle(quiet=0.05)
+    await operator.stop()
+    assert [each.name for each in await client.list(Event, namespace=namespace)] == ["seed"]
 
 
 @pytest.mark.parametrize("reviewed", [False, True])

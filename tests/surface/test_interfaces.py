@@ -1,12 +1,15 @@
 """What programs, command lines and dashboards are written against."""
 
+import dataclasses
 import inspect
 
 import click
 import pytest
 from prometheus_client.metrics import MetricWrapperBase
 
+from ctrlpy import Manager
 from ctrlpy.cli import commands, operator
+from ctrlpy.cli.rehearsal import _NOWHERE
 from ctrlpy.telemetry import metrics
 from ctrlpy.testing import plugin
 from tests.surface import ledger
@@ -63,7 +66,10 @@ def test_flags():
         if isinstance(field.default, str | int | float)
     ]
     flags = [*flags_of("operator", operator.command(plugins())), *flags_of("ctrlpy", commands.main)]
-    ledger.hold("flags", [*flags, *options])
+    deployed = Manager(config=dataclasses.replace(_NOWHERE, in_cluster=True))
+    defaults = {**deployed._bind_addresses, "election": deployed._leader_elect}
+    in_cluster = [f"in a cluster, {name} defaults to {value}" for name, value in defaults.items()]
+    ledger.hold("flags", [*flags, *options, *in_cluster])
 
 
 def test_metrics():

@@ -53,10 +53,11 @@ def lines_of(obj):
         yield f"{kind} {name} exists"
     for entry in ours:
         yield f"{kind} is written by the field manager {entry['manager']} ({entry['operation']})"
-        owned = entry["fieldsV1"].get("f:metadata", {})
-        for part in ("labels", "annotations", "finalizers"):
-            keys = owned.get(f"f:{part}", {}).keys() - {"."}
-            yield from (f"{kind} has in its {part} {key[2:].strip(chr(34))}" for key in keys)
+        template = entry["fieldsV1"].get("f:spec", {}).get("f:template", {})
+        for title, fields in ((kind, entry["fieldsV1"]), (f"{kind}'s template", template)):
+            for part in ("labels", "annotations", "finalizers"):
+                keys = fields.get("f:metadata", {}).get(f"f:{part}", {}).keys() - {"."}
+                yield from (f"{title} has in its {part} {key[2:].strip(chr(34))}" for key in keys)
         if kind in ("Secret", "ConfigMap"):
             keys = entry["fieldsV1"].get("f:data", {}).keys() - {"."}
             yield from (f"{kind} {name} holds {RANDOM.sub('*', key[2:])}" for key in keys)
