@@ -161,8 +161,8 @@ class Client(ReadOnlyClient):
 
         With `owner`, the object is controlled by it, and by default in its namespace. An existing
         object that it does not control raises `OwnershipError`; `adopt` takes over one that has
-        no controller, and the first such apply removes what its former managers left. `ownership`
-        says how control is recorded.
+        no controller. If this field manager never applied the object before, `adopt` also removes
+        what its former managers left. `ownership` says how control is recorded.
         """
         obj = _native(obj)
         entry = await applying.apply(
