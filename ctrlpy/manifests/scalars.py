@@ -33,7 +33,7 @@ _INTEGER = re.compile(
 )
 _BASES = {2: 2, 3: 8, 4: 10, 5: 16}
 _FLOAT = re.compile(r"[-+]?(?:\.[0-9]++|[0-9]++(?:\.[0-9]*+)?)(?:[eE][-+]?[0-9]++)?")
-_FRACTION = re.compile(r"\.[0-9](?:_?[0-9])*+(?:[eE][-+]?[0-9](?:_?[0-9])*+)?")
+_FRACTION = re.compile(r"(?!.*_(?![0-9]))\.[0-9][0-9_]*+(?:[eE][-+]?[0-9][0-9_]*+)?")
 _TAGGED_TYPES = {"int": (int,), "float": (int, float), "bool": (bool,), "null": (type(None),)}
 
 

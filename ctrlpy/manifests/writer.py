@@ -14,7 +14,8 @@ from ctrlpy.manifests import errors, scalars
 from ctrlpy.model import Resource
 from ctrlpy.model.encoding import encode_value
 
-_BARE = re.compile(r"[A-Za-z_/](?:[\w./@+=-]|[: ](?=[\w./]))*+", re.ASCII)
+# Before Python 3.11.5, a possessive group keeps what its last, failed round has consumed.
+_BARE = re.compile(r"(?!.*[: ](?![\w./]))[A-Za-z_/][\w./@+=: -]*+", re.ASCII)
 _ODD = "\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff"
 _NEEDS_ESCAPE = re.compile(f"[{_ODD}]")
 _UNFIT_FOR_BLOCK = re.compile(f"[\x00-\x08\x0b-\x1f{_ODD}]|\\A\\s|[ \t](?:\n|\\Z)|\n\n\\Z")

@@ -120,6 +120,10 @@ def test_a_dumped_value_reads_back_the_same(value):
     assert parse_yaml(text, source="dump") == yaml.safe_load(text) == value
 
 
+def test_a_trailing_colon_or_space_is_quoted():
+    assert dump_yaml(["a:", "a ", "a: b", "a:b c"]) == '- "a:"\n- "a "\n- "a: b"\n- a:b c\n'
+
+
 def test_a_dump_is_readable_and_does_not_depend_on_key_order():
     value = {"b": ["y", {"k": "x\nz\n"}], "a": "registry/image:1.0"}
     assert dump_yaml(value) == 'a: registry/image:1.0\nb:\n- "y"\n- k: |\n    x\n    z\n'
