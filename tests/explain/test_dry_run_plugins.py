@@ -5,7 +5,6 @@ import re
 import socket
 import tempfile
 from collections import defaultdict
-from pathlib import Path
 
 import pytest
 
@@ -16,9 +15,8 @@ from controllers.nestedcontrolplane import NestedControlPlanePlugin
 from controllers.nestedcontrolplane.kinds import NestedControlPlane
 from controllers.providerlocal import ProviderLocalPlugin
 from controllers.providerlocal.options import ProviderLocalOptions
-from ctrlpy import PatchHelper, Unstructured, manifests, owners
+from ctrlpy import PatchHelper, Unstructured, owners
 from ctrlpy.api.core_v1 import Secret
-from ctrlpy.applyset import apply_all
 from ctrlpy.cli.plans import format_plan
 from ctrlpy.codegen.install import install_crds
 from ctrlpy.controller.controller import Controller
@@ -27,8 +25,8 @@ from ctrlpy.model.changes import dotted
 from ctrlpy.sandbox import Sandbox
 from ctrlpy.testing import Operator, eventually
 from ctrlpy.webhook import WebhookOptions
+from tests.samples import apply_samples
 
-SAMPLES = Path(__file__).parents[2] / "examples" / "samples"
 CLUSTER = Unstructured.of("cluster.x-k8s.io/v1beta2", "Cluster")
 READ_BY_OTHERS = {"nestedcontrolplane", "controlplane", "worker"}
 """Other passes act on what these write, so these go last."""
@@ -53,12 +51,7 @@ def operator(sandbox, folder, **options):
 
 async def furnish(client, manager):
     await install_crds(client, manager, stand_ins=True)
-    objects = manifests.load(SAMPLES)
-    await apply_all(client, objects, namespace="default")
-    for obj in objects:
-        resource = await client._cluster.discovery.resolve(obj.gvk)
-        if obj.get("status") and "status" in resource.subresources:
-            await client.patch(obj, {"status": obj["status"]}, subresource="status")
+    await apply_samples(client)
     # As Cluster API would. Until then, that plugin does nothing.
     plane = await client.get(NestedControlPlane, "acme", "tenants")
     helper = PatchHelper(client, plane)

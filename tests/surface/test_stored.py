@@ -2,23 +2,21 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 
 from controllers.providerlocal.options import ProviderLocalOptions
-from ctrlpy import Request, manifests
+from ctrlpy import Request
 from ctrlpy.api.core_v1 import ConfigMap, Namespace
-from ctrlpy.applyset import apply_all
 from ctrlpy.controller.tenure import shard_of
 from ctrlpy.sandbox import Sandbox
 from ctrlpy.testing import eventually
 from ctrlpy.webhook import WebhookOptions
+from tests.samples import apply_samples
 from tests.surface import ledger
 from tests.surface.reference import plugins
 from tests.widgets import named
 
-SAMPLES = Path(__file__).parents[2] / "examples" / "samples"
 KEYS = (Request("a"), Request("a", "x"), Request("b", "y"))
 NOT_OURS = re.compile(r"kube|api-priority|clusterrole-aggregation|test$|unknown$|stand-in|sandbox-")
 RANDOM = re.compile(r"(?<=-)[0-9a-f]{5,}\b|(?<=-member-).*")
@@ -85,12 +83,7 @@ async def test_the_five_plugins_with_shards_and_webhooks(sandbox, client, operat
         stand_ins=True,
         controller_manager=True,
     )
-    samples = manifests.load(SAMPLES)
-    await apply_all(client, samples, namespace="default")
-    for obj in samples:
-        resource = await client._cluster.discovery.resolve(obj.gvk)
-        if obj.get("status") and "status" in resource.subresources:
-            await client.patch(obj, {"status": obj["status"]}, subresource="status")
+    await apply_samples(client)
 
     async def all_is_there():
         await operator.settle(quiet=2)
