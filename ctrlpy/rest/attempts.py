@@ -66,7 +66,7 @@ class Attempts:
             self._note(response, call)
             if not _is_success(response, call.accept):
                 return await self._refusal(response, call, exchange)
-            return Response(response.status, await self._read(response, exchange, call.action))
+            return Response(response.status, await self._read(response, exchange, call))
         except NETWORK_ERRORS as cause:
             return self._broken(call, exchange, cause)
         finally:
@@ -108,23 +108,24 @@ class Attempts:
     async def _refusal(
         self, response: aiohttp.ClientResponse, call: Call, exchange: Exchange
     ) -> ApiError:
-        body = await self._read(response, exchange, call.action)
+        body = await self._read(response, exchange, call)
         return error_from_response(
             response.status, response.headers, body, call.action, sensitive=call.sensitive
         )
 
     async def _read(
-        self, response: aiohttp.ClientResponse, exchange: Exchange, action: str
+        self, response: aiohttp.ClientResponse, exchange: Exchange, call: Call
     ) -> bytes:
         content, chunks, size = response.content, [], 0
+        limit = call.max_bytes or MAX_BODY_BYTES
         try:
             while not content.at_eof():
                 chunks.append(await content.readany())
                 self._watchdog.heard(exchange)
                 size += len(chunks[-1])
-                if size > MAX_BODY_BYTES:
+                if size > limit:
                     raise TooLarge(
-                        f"{action}: the answer is over {MAX_BODY_BYTES >> 20} MiB; "
+                        f"{call.action}: the answer is over {limit >> 20} MiB; "
                         "ask for less at a time"
                     )
         finally:

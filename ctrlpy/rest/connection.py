@@ -14,8 +14,9 @@ from ctrlpy.rest.backoff import Backoff
 from ctrlpy.rest.bridge import open_api_client
 from ctrlpy.rest.config import Config
 from ctrlpy.rest.credentials import Credentials, Identity
-from ctrlpy.rest.errors import ApiError, ConnectionFailed, Unauthorized, Unavailable
+from ctrlpy.rest.errors import ApiError, ConnectionFailed, Unauthorized
 from ctrlpy.rest.pool import Call
+from ctrlpy.rest.status import is_refusal, is_transient
 from ctrlpy.rest.timers import Timers
 from ctrlpy.rest.watchdog import Exchange
 
@@ -37,7 +38,7 @@ class Connection:
 
     def __init__(self, config: Config, *, timers: Timers = _DEFAULT_TIMERS) -> None:
         self.config = config
-        self._timers = timers
+        self.timers = timers
         self._credentials = Credentials(config._cluster, config._user, timers)
         self._is_open = False
 
@@ -46,7 +47,7 @@ class Connection:
             raise RuntimeError("this Connection is already open")
         self._credentials.open()
         self._lanes = {lane: asyncio.Semaphore(places) for lane, places in _CAPACITY.items()}
-        self._attempts = Attempts(self.config._cluster, self._timers)
+        self._attempts = Attempts(self.config._cluster, self.timers)
         self._is_open = True
         return self
 
@@ -74,6 +75,7 @@ class Connection:
         sensitive: bool = False,
         before_send: Callable[[], None] | None = None,
         timeout: float | None = None,
+        max_bytes: int | None = None,
     ) -> Response:
         """Send a request, in up to five attempts, and read an answer of up to 256 MiB.
 
@@ -84,14 +86,16 @@ class Connection:
             sensitive: The object holds secrets, so errors must not quote the server freely.
             before_send: Called just before each attempt is sent. It may raise to prevent that.
             timeout: Bounds the whole call, with all its waits and attempts.
+            max_bytes: A lower limit for the answer. A longer one raises `TooLarge`.
         """
         self._require_open(action)
         is_write = method != "GET"
         call = Call(
             action, method, path, params, accept, body, content_type, sensitive and is_write
         )
-        backoff = Backoff(self._timers.retry, self._timers.retry * 8)
-        limit = self._timers.request if timeout is None else math.inf
+        call.max_bytes = max_bytes
+        backoff = Backoff(self.timers.retry, self.timers.retry * 8)
+        limit = self.timers.request if timeout is None else math.inf
         in_doubt = renewed = was_silent = False
         attempts, waited = 0, 0.0
         running: Exchange | None = None
@@ -110,7 +114,7 @@ class Connection:
                     if exchange.veto:
                         break
                     running, error = None, outcome
-                    in_doubt |= is_write and exchange.sent and not 400 <= error.code < 500
+                    in_doubt |= is_write and exchange.sent and not is_refusal(error)
                     may_repeat = repeatable or not in_doubt
                     # Credentials are renewed even if this request cannot profit from it.
                     if not renewed and await self._renew(identity, error, action) and may_repeat:
@@ -119,7 +123,7 @@ class Connection:
                     wait = backoff.next() + (error.retry_after or 0)
                     waited += wait
                     if (
-                        not (may_repeat and isinstance(error, Unavailable) and self._is_open)
+                        not (may_repeat and is_transient(error) and self._is_open)
                         or attempts >= _MAX_ATTEMPTS
                         or (was_silent and exchange.failure)
                         or waited > min(_MAX_WAIT_SECONDS, timeout or math.inf)
@@ -154,7 +158,7 @@ class Connection:
         partial last line or silence raises ConnectionFailed. Only new credentials cause a retry.
         """
         self._require_open(action)
-        seconds = max(1, round(self._timers.watch * random.uniform(1, 1.6)))
+        seconds = max(1, round(self.timers.watch * random.uniform(1, 1.6)))
         ours = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
         call = Call(action, "GET", path, {**(params or {}), **ours}, accept)
         for may_renew in (True, False):
@@ -179,7 +183,7 @@ class Connection:
         return open_api_client(
             self.config._cluster,
             self._credentials,
-            self._timers,
+            self.timers,
             websocket=websocket,
             before_send=before_send,
         )

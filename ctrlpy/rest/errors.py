@@ -83,7 +83,7 @@ class Expired(ApiError):
 
 
 class Invalid(ApiError):
-    """The object failed validation (422)."""
+    """The object failed validation (422), or is one that the server cannot parse (500)."""
 
 
 class TooLarge(ApiError):

@@ -44,6 +44,7 @@ class Call:
     body: bytes | None = None
     content_type: str = ""
     sensitive: bool = False
+    max_bytes: int | None = None
 
 
 class _Connector(aiohttp.TCPConnector):

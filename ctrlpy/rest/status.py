@@ -1,5 +1,6 @@
 """From the server's answers to errors."""
 
+import re
 import time
 from collections.abc import Mapping
 from email.utils import mktime_tz, parsedate_tz
@@ -20,9 +21,24 @@ _BY_CODE: dict[int, type[errors.ApiError]] = {
     413: errors.TooLarge,
     422: errors.Invalid,
     429: errors.Unavailable,
+    501: errors.ApiError,
 }
 # etcd's refusals of a large object reach us as plain 500s.
 _TOO_LARGE_TO_STORE = ("etcdserver: request is too large", "trying to send message larger than max")
+# The server has no status code for these faults of a request, so it answers 500.
+_MALFORMED = re.compile(
+    r"""
+      failed\ to\ create\ typed\ (?:patch|live|new)\ object
+    | failed\ to\ convert\ new\ object\ .*unable\ to\ convert\ unstructured\ object
+    | resourceVersion\ should\ not\ be\ set\ on\ objects\ to\ be\ created
+    | map:\ .*does\ not\ contain\ declared\ merge\ key
+    | unknown\ patch\ type | list\ element\ types\ are\ not\ identical
+    | The\ order\ in\ patch\ list | invalid\ patch\ format | unable\ to\ find\ api\ field
+    | cannot\ (?:merge|restore)\ | This\ pod\ has\ more\ than\ one\ PodDisruptionBudget
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_DENIED = re.compile(r'admission webhook "[^"]*" denied the request')
 _MAX_MESSAGE = 4096
 
 
@@ -44,14 +60,23 @@ class _Status(msgspec.Struct):
     details: _Details | None = None
 
 
-def error_from_status(status: Mapping[str, Any], action: str) -> errors.ApiError:
-    """The error that a Status object stands for, such as the one in a watch's ERROR event."""
+def error_from_status(
+    status: Mapping[str, Any], action: str, *, sensitive: bool = False
+) -> errors.ApiError:
+    """The error that a Status object stands for, such as the one in a watch's ERROR event.
+
+    If the request was `sensitive`, the error quotes nothing that could be a Secret's value.
+    """
     if not _is_well_formed(status):
         return errors.Unavailable(f"{action}: the server sent a malformed Status")
     code, reason = status.get("code", 0), status.get("reason", "")
     message = status.get("message") or reason or f"HTTP {code}"
     details = status.get("details") or {}
     error_class = _classify(code, reason, message, details)
+    if sensitive:
+        redacted, too_large = redact_status(status), _is_too_large_to_store(code, message)
+        message = _TOO_LARGE_TO_STORE[0] if too_large else redacted["message"]
+        details = redacted["details"]
     if len(message) > _MAX_MESSAGE:
         # A long value sits in the middle, between the field and the complaint about it.
         message = f"{message[: _MAX_MESSAGE // 2]} [...] {message[-_MAX_MESSAGE // 2 :]}"
@@ -71,18 +96,33 @@ def error_from_response(
         status = None
     if isinstance(status, dict) and status.get("kind") == "Status" and _is_well_formed(status):
         status["code"] = code
-        if sensitive:
-            too_large = _is_too_large_to_store(code, status.get("message", ""))
-            status = redact_status(status)
-            if too_large:
-                status["message"] = _TOO_LARGE_TO_STORE[0]
-        error = error_from_status(status, action)
+        error = error_from_status(status, action, sensitive=sensitive)
     else:
         error = _error_from_page(code, headers, action)
     told = _retry_after(headers.get("Retry-After", ""))
     if told is not None:
         error.retry_after = told
     return error
+
+
+def is_refusal(error: errors.ApiError) -> bool:
+    """Whether the server has certainly not carried out the request."""
+    server_failed = isinstance(error, errors.Unavailable) and error.code >= 500
+    return error.code >= 400 and not server_failed
+
+
+def is_transient(error: errors.ApiError) -> bool:
+    """Whether to send the request again without asking the caller.
+
+    A disruption budget refuses an eviction with 429, but what to do then is up to the caller.
+    """
+    return isinstance(error, errors.Unavailable) and "DisruptionBudget" not in _causes(
+        error.details
+    )
+
+
+def _causes(details: Mapping[str, Any]) -> set[str]:
+    return {cause.get("reason") for cause in details.get("causes") or ()}
 
 
 def _is_well_formed(status: object) -> bool:
@@ -104,8 +144,12 @@ def _classify(
         return errors.AlreadyExists
     if code == 404 and not details and message.startswith("the server could not find"):
         return errors.KindNotServed
-    causes = {cause.get("reason") for cause in details.get("causes") or ()}
-    if "ResourceVersionTooLarge" in causes or (
+    if (code in (404, 429) or code >= 500) and _DENIED.match(message):
+        # A webhook picks its own code, which says nothing about the object or the server.
+        return errors.Forbidden
+    if code == 500 and _MALFORMED.match(message):
+        return errors.Invalid
+    if "ResourceVersionTooLarge" in _causes(details) or (
         code == 504 and "Too large resource version" in message
     ):
         return errors.Expired
