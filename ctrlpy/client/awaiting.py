@@ -10,6 +10,8 @@ from contextvars import ContextVar
 from types import CoroutineType
 from typing import Any, Self, TypeAlias, TypeVar, cast
 
+from ctrlpy.telemetry.containment import UserCode
+
 _Call: TypeAlias = "CoroutineType[Any, Any, Any]"
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
@@ -55,7 +57,7 @@ _calls: ContextVar[Calls | None] = ContextVar("calls", default=None)
 
 async def with_all_awaited(call: Awaitable[T]) -> T:
     """Await user code. Raises `TypeError` if it called a client and did not await that."""
-    with Calls() as calls:
+    with UserCode(), Calls() as calls:
         result = await call
         calls.require_awaited()
     return result

@@ -11,6 +11,7 @@ from ctrlpy.cache.watch import WatchScope
 from ctrlpy.client.cluster import Cluster
 from ctrlpy.client.reading import gvk_of
 from ctrlpy.model import MetadataOnly, Resource, Selector
+from ctrlpy.telemetry.containment import UserCode
 from ctrlpy.telemetry.logs import get_logger
 
 T = TypeVar("T", bound=Resource)
@@ -31,7 +32,8 @@ async def follow(
     def handle(change: Change) -> None:
         for entry in filter(None, (change.old, change.new)):
             try:
-                on_change(entry.decode(kind))
+                with UserCode():
+                    on_change(entry.decode(kind))
             except Exception:
                 log.exception("change handler failed", kind=entry.gvk.kind, object=str(entry.key))
 

@@ -19,6 +19,7 @@ from ctrlpy.controller.references import Referrers
 from ctrlpy.model import MetadataOnly, Request
 from ctrlpy.ownership import ByAnnotations
 from ctrlpy.rest import ApiError, Backoff
+from ctrlpy.telemetry.containment import UserCode
 from ctrlpy.telemetry.context import Pass
 from ctrlpy.telemetry.logs import Logger
 from ctrlpy.workqueue import WorkQueue
@@ -167,7 +168,8 @@ class Feed:
             async with anyio.create_task_group() as timer:
                 timer.start_soon(recover)
                 try:
-                    await source(enqueue)
+                    with UserCode():
+                        await source(enqueue)
                     self.source_errors.pop(source, None)
                     return
                 except Exception as error:

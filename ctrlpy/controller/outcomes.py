@@ -3,6 +3,7 @@
 import random
 import re
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 from ctrlpy.controller.passes import Outdated, PassTimeout
@@ -18,6 +19,7 @@ _OUTAGE_RETRY = 5.0
 """The longest backoff while the server is away, so that work resumes soon after its return."""
 _DENIED_RETRY = 20.0
 """The longest backoff for missing rights, whose repair no watch reports."""
+_LONGEST_RETRY_AFTER = 86_400.0
 RIGHTS_HINT = "declare the right with builder.needs(Kind, verb), and deploy the generated RBAC"
 _MOST_RERUNS = 6
 """Conflicts in a row from which an object counts as failing."""
@@ -88,7 +90,7 @@ class Outcomes:
             self._terminal.inc()
             log.error("pass failed; waiting for a change", error=message)
             return
-        told = max((getattr(cause, "retry_after", None) or 0 for cause in causes), default=0)
+        told = max(map(_retry_after, causes))
         if told > 1:
             delay = told * random.uniform(1, 1.2)
             self._queue.add(key, reason="retry", after=delay)
@@ -119,7 +121,7 @@ def describe(error: BaseException) -> str:
     if isinstance(error, BaseExceptionGroup):
         return "; ".join(map(describe, error.exceptions))
     if isinstance(error, _SELF_EXPLANATORY):
-        return str(error)
+        return tracebacks.text_of(error)
     return tracebacks.describe(error)
 
 
@@ -127,12 +129,22 @@ def for_event(error: BaseException) -> str | None:
     """What whoever reads the object may be told. None for a failure that is not about it."""
     causes = [each for each in _leaves(error) if not _is_passing(each)]
     texts = (
-        str(cause)
+        tracebacks.text_of(cause)
         if isinstance(cause, _SELF_EXPLANATORY)
         else f"{type(cause).__name__}; see the operator's log"
         for cause in causes
     )
     return "; ".join(dict.fromkeys(texts)) if causes else None
+
+
+def _retry_after(error: BaseException) -> float:
+    """The seconds that an error asks us to wait. Many SDKs' errors say so too, each in its way."""
+    try:
+        told = getattr(error, "retry_after", None) or 0
+        wait = told.total_seconds() if isinstance(told, timedelta) else float(told)
+    except Exception:
+        return 0.0
+    return min(wait, _LONGEST_RETRY_AFTER) if wait > 0 else 0.0
 
 
 def _is_passing(error: BaseException) -> bool:

@@ -11,8 +11,10 @@ from ctrlpy.cache.index import Indexer
 from ctrlpy.cache.informer import Change, Origin
 from ctrlpy.controller.builder import Trigger
 from ctrlpy.model import DecodeError, Request
-from ctrlpy.rest import ApiError
+from ctrlpy.rest import ApiError, BadRequest, Invalid, NotFound
+from ctrlpy.telemetry.containment import UserCode
 from ctrlpy.telemetry.logs import Logger
+from ctrlpy.telemetry.tracebacks import describe
 from ctrlpy.workqueue import WorkQueue
 
 Deliver = Callable[[Request, Change], None]
@@ -35,14 +37,15 @@ def passes(trigger: Trigger, change: Change, log: Logger) -> bool:
     if not (trigger.where or filter_update):
         return True
     try:
-        objects = [entry.decode(trigger.kinds[entry.gvk]) for entry in (old, new) if entry]
-        if trigger.where and not any(map(trigger.where, objects)):
-            return False
-        if not (trigger.when and filter_update):
-            return True
-        # An object that enters or leaves `where` is, to this watch, created or deleted.
-        crossed = trigger.where and not all(map(trigger.where, objects))
-        return bool(crossed or trigger.when(*objects))
+        with UserCode():
+            objects = [entry.decode(trigger.kinds[entry.gvk]) for entry in (old, new) if entry]
+            if trigger.where and not any(map(trigger.where, objects)):
+                return False
+            if not (trigger.when and filter_update):
+                return True
+            # An object that enters or leaves `where` is, to this watch, created or deleted.
+            crossed = trigger.where and not all(map(trigger.where, objects))
+            return bool(crossed or trigger.when(*objects))
     except DecodeError:
         return True
     except Exception:
@@ -55,9 +58,10 @@ def indexer(
 ) -> Indexer:
     def values(entry: Entry) -> Collection[Hashable] | None:
         try:
-            found = function(entry.decode(trigger.kinds[entry.gvk]))
-            # A lone string would be taken for its letters.
-            return [found] if isinstance(found, str) else set(found)
+            with UserCode():
+                found = function(entry.decode(trigger.kinds[entry.gvk]))
+                # A lone string would be taken for its letters.
+                return [found] if isinstance(found, str) else set(found)
         except DecodeError as error:
             log.warning("cannot index an object", error=error, **_about(entry))
         except Exception:
@@ -110,7 +114,9 @@ class Mapper:
             except (ApiError, TimeoutError) as error:
                 if not self._queue.failures(key):
                     about = _about(subject(changes[0]))
-                    self._log.warning("map function failed; retrying", error=repr(error), **about)
+                    self._log.warning(
+                        "map function failed; retrying", error=describe(error), **about
+                    )
                 self._keep(key, changes + self._changes.get(key, []))
                 self._queue.retry(key)
             finally:
@@ -120,14 +126,14 @@ class Mapper:
         requests: dict[Request, None] = {}
         for entry in filter(None, (change.old, change.new)):
             try:
-                requests.update(dict.fromkeys(await self._call(entry)))
+                with UserCode():
+                    requests.update(dict.fromkeys(await self._call(entry)))
             except DecodeError as error:
                 self._log.warning("cannot map an object", error=error, **_about(entry))
             except Exception as error:
                 # An outage passes. A missing object or a bug would only fail again.
-                if isinstance(error, TimeoutError) or (
-                    isinstance(error, ApiError) and error.code not in (400, 404, 422)
-                ):
+                final = type(error) in (BadRequest, Invalid, NotFound)
+                if isinstance(error, ApiError | TimeoutError) and not final:
                     raise
                 self._log.exception("map function failed", **_about(entry))
         for request in requests:

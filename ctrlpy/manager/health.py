@@ -11,7 +11,8 @@ from collections.abc import Callable, Collection
 import anyio
 from pydantic import ValidationError
 
-from ctrlpy.telemetry.tracebacks import describe
+from ctrlpy.telemetry.containment import UserCode
+from ctrlpy.telemetry.tracebacks import describe, text_of
 
 Check = Callable[[], object]
 
@@ -86,11 +87,12 @@ class Checks:
         with anyio.move_on_after(self._timeout):
             try:
                 on_loop = inspect.iscoroutinefunction(check)
-                result = check() if on_loop else await self._call_in_thread(name)
-                if inspect.isawaitable(result):
-                    result = await result
+                with UserCode():
+                    result = check() if on_loop else await self._call_in_thread(name)
+                    if inspect.isawaitable(result):
+                        result = await result
             except Exception as error:
-                text = describe(error) if isinstance(error, ValidationError) else str(error)
+                text = describe(error) if isinstance(error, ValidationError) else text_of(error)
                 return " ".join(text.split()) or type(error).__name__
             # `lambda: is_connected` must not pass for ever.
             return "the check returned False" if result is False else None
@@ -105,8 +107,9 @@ class Checks:
 
         def call() -> None:
             try:
-                outcome.set_result(self._checks[name]())
-            except (StopIteration, SystemExit) as error:  # These must not reach the event loop.
+                with UserCode():
+                    outcome.set_result(self._checks[name]())
+            except StopIteration as error:  # A future cannot carry this one.
                 outcome.set_exception(RuntimeError(repr(error)))
             except Exception as error:
                 outcome.set_exception(error)

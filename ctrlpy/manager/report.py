@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ctrlpy.controller.controller import Controller
 from ctrlpy.controller.outcomes import describe
 from ctrlpy.model import Request
+from ctrlpy.telemetry.containment import UserCode
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,10 +39,12 @@ def _states(controller: Controller) -> Iterator[ObjectState]:
         if entry.key in failing:
             continue
         try:
-            obj = entry.decode(trigger.kinds[entry.gvk])
-            if not trigger.where or trigger.where(obj):
+            with UserCode():
+                obj = entry.decode(trigger.kinds[entry.gvk])
+                if trigger.where and not trigger.where(obj):
+                    continue
                 summary = controller.reconciler.summary(obj)
-                summaries[entry.key] = f"Being deleted; {summary}" if obj.deleting else summary
+            summaries[entry.key] = f"Being deleted; {summary}" if obj.deleting else summary
         except Exception as error:
             summaries[entry.key] = f"No summary: {describe(error)}"
     for key in sorted(summaries, key=lambda key: key[::-1]):

@@ -29,8 +29,11 @@ def _to_logging(
     _logger: object, _method: str, fields: MutableMapping[str, Any]
 ) -> tuple[tuple[_Line], dict[str, Any]]:
     exc_info = fields.pop("exc_info", None)
-    error = exc_info if isinstance(exc_info, BaseException) else exc_info and sys.exception()
-    if error and (redacted := redacted_traceback(error)):
+    if isinstance(exc_info, BaseException):
+        # The logging module would skip an exception that is false, such as an empty list of errors.
+        exc_info = (type(exc_info), exc_info, exc_info.__traceback__)
+    error = exc_info[1] if isinstance(exc_info, tuple) else sys.exception() if exc_info else None
+    if error is not None and (redacted := redacted_traceback(error)):
         exc_info, fields["exception"] = None, redacted
     running = current_pass.get()
     line = _Line(running.log_fields() | dict(fields) if running else fields)

@@ -13,7 +13,15 @@ def describe(error: BaseException) -> str:
             for fault in error.errors(include_input=False)
         )
         return f"ValidationError for {error.title}: {'; '.join(faults)}"
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
+    return f"{type(error).__name__}: {text_of(error)}".removesuffix(": ")
+
+
+def text_of(error: BaseException) -> str:
+    """Like `str`, but it never raises, and the result can be encoded."""
+    try:
+        return str(error).encode(errors="backslashreplace").decode()
+    except Exception:
+        return "(its text cannot be shown)"
 
 
 def redacted_traceback(error: BaseException) -> str | None:
@@ -32,6 +40,6 @@ def chain(error: BaseException) -> Iterator[BaseException]:
         if id(each := pending.pop()) not in seen:
             seen.add(id(each))
             yield each
-            earlier = each.__cause__ or (None if each.__suppress_context__ else each.__context__)
-            pending += [earlier] if earlier else []
+            earlier = each.__cause__ if each.__suppress_context__ else each.__context__
+            pending += [] if earlier is None else [earlier]
             pending += each.exceptions if isinstance(each, BaseExceptionGroup) else []
