@@ -78,6 +78,31 @@ def parts(live: Any, wanted: Any, fields: Fields) -> list[Part]:
     return [*paired, *(Part("", None, item) for item in unpaired)]
 
 
+def applied(fields: Fields, live: Any, wanted: Any) -> Fields:
+    """Those of `fields` that `wanted` sets."""
+    result: dict[str, Any] = {}
+    for step, stored, mine in parts(live, wanted, fields):
+        if step not in fields or mine is None:
+            continue
+        if not has_parts(fields[step]):
+            result[step] = fields[step]
+        elif inner := applied(fields[step], stored, mine):
+            is_item = step.startswith("k:") and "." in fields[step]
+            result[step] = {**_ITSELF, **inner} if is_item else inner
+    return result
+
+
+def dropped(fields: Fields, live: Any, wanted: Any) -> Fields:
+    """Those of `fields` that `wanted` leaves out."""
+    result = {}
+    for step, stored, mine in parts(live, wanted, fields):
+        if step in fields and mine is None:
+            result[step] = fields[step]
+        elif step in fields and (inner := dropped(fields[step], stored, mine)):
+            result[step] = inner
+    return result
+
+
 def items(fields: Fields) -> Iterator[tuple[str, Any]]:
     """The step and the identity of each list item."""
     for step in fields:

@@ -12,8 +12,10 @@ from typing import Any
 from ctrlpy.client.fieldsets import (
     Fields,
     Part,
+    applied,
     contains,
     difference,
+    dropped,
     has_parts,
     items,
     outside,
@@ -60,7 +62,26 @@ class Leftovers:
         content = outside(union(map(_fields, former)), _NOT_CONTENT)
         # An object that is applied without data or spec is a placeholder for others to fill.
         replaced = {step: inner for step, inner in content.items() if self._wanted.get(step[2:])}
-        return difference(replaced, helpers)
+        return difference(_without_templates_metadata(replaced), helpers)
+
+    def shared_with_predecessors(self) -> Fields:
+        """What is now applied and was set before. If left shared, it could never be dropped."""
+        first = [] if self._ours else self._others
+        former = [each for each in first if self._is_edit(each) or self._is_predecessor(each)]
+        theirs = outside(union(map(_fields, former)), _LEFT_TO_AUTOSCALERS)
+        return difference(applied(theirs, self._live, self._wanted), self._of_appliers(former))
+
+    def dropped_but_shared(self) -> Fields:
+        """What is no longer applied, and would stay because a manager had set it before us."""
+        ours = outside(_fields(self._ours), _LEFT_TO_AUTOSCALERS)
+        former = [each for each in self._others if self._is_edit(each)]
+        if not (former and (unwanted := dropped(ours, self._live, self._wanted))):
+            return {}
+        shared = difference(unwanted, difference(unwanted, union(map(_fields, former))))
+        return difference(shared, self._of_appliers(former))
+
+    def _of_appliers(self, former: list[Document]) -> Fields:
+        return union(_fields(each) for each in self._others if each not in former)
 
     def in_the_way(self, causes: Iterable[Mapping[str, str]]) -> list[Fields]:
         """Each thing that an edit may have put in the place of an applied field."""
@@ -106,6 +127,18 @@ class Leftovers:
 
 def _fields(entry: Document) -> Fields:
     return entry.get("fieldsV1") or {}
+
+
+def _without_templates_metadata(fields: Fields) -> Fields:
+    """Removing an annotation such as `restartedAt` from a Pod template would restart the Pods."""
+    kept = {}
+    for step, inner in fields.items():
+        if step == "f:metadata" and inner.keys() & {"f:annotations", "f:labels"}:
+            continue
+        rest = _without_templates_metadata(inner)
+        if rest == inner or has_parts(rest):
+            kept[step] = rest
+    return kept
 
 
 def _overlaps(live: Any, wanted: Any, fields: Fields) -> bool:

@@ -263,3 +263,37 @@ async def test_a_set_that_was_not_told_to_adopt_takes_nothing(client, namespace)
     await edit(client, config, swap("/data/a", "2"), put("/data/mine", "x"))
     await ApplySet(client.with_field_manager("new"), "s", namespace=namespace).apply([config])
     assert (await stored(client, config)).data == {"a": "1", "mine": "x"}
+
+
+@pytest.mark.parametrize("verb", ["create", "apply"])
+async def test_what_was_applied_to_an_adopted_object_can_be_dropped(verb, client, namespace):
+    def secret(*keys):
+        values = dict.fromkeys(keys, "x")
+        return named(Secret, "s", namespace, labels=values, data=dict.fromkeys(keys, b"x"))
+
+    await getattr(client.with_field_manager("helm"), verb)(secret("user", "revoked", "recovery"))
+    await client.apply(secret("user", "revoked"), adopt=True)
+    result = await client.apply(secret("user"))
+    assert set(result.data) == set(result.metadata.labels) == {"user", "recovery"}
+
+
+async def test_a_key_that_is_still_shared_with_its_creator_can_be_dropped(client, namespace):
+    def secret(*keys):
+        return named(Secret, "s", namespace, data=dict.fromkeys(keys, b"x"))
+
+    await client.with_field_manager("helm").create(secret("user", "revoked", "mesh", "recovery"))
+    await client.with_field_manager("mesh").apply(secret("mesh"))
+    await client.apply(secret("user", "revoked", "mesh"))
+    assert set((await client.apply(secret("user"), adopt=True)).data) == {
+        "user",
+        "mesh",
+        "recovery",
+    }
+
+
+async def test_adopting_a_workload_that_agrees_leaves_its_template_alone(client, namespace):
+    old = deployment(namespace)
+    old.spec.template.metadata.annotations["kubectl.kubernetes.io/restartedAt"] = "yesterday"
+    old.spec.template.metadata.labels["chart"] = "1.0"
+    old = await client.with_field_manager("helm").create(old)
+    assert (await client.apply(deployment(namespace), adopt=True)).spec == old.spec
