@@ -80,10 +80,9 @@ class RefManager:
             try:
                 if kept := await self._claim(obj, ownership, where):
                     claimed.append(kept)
-            except NotFound:
-                continue
             except (ApiError, OwnershipError) as error:
-                errors.append(error)
+                if type(error) is not NotFound:
+                    errors.append(error)
         if errors:
             message = f"cannot claim every {kind.definition.gvk.kind} for {self._owner}"
             raise ClaimError(message, errors, claimed)

@@ -58,6 +58,7 @@ async def apply_all(client: Client, objects: Iterable[Resource], *, namespace: s
     copies = [obj.model_copy(deep=True) for obj in in_order(objects)]
     for obj in copies:
         obj.metadata.namespace = obj.namespace or namespace
+        obj.metadata.uid = ""  # A manifest may have been exported from another cluster.
     await apply_each(client, copies, client.apply)
 
 

@@ -9,7 +9,7 @@ from ctrlpy.applyset.inventory import Member
 from ctrlpy.applyset.ordering import CRD, NAMESPACE, stage
 from ctrlpy.client import Client
 from ctrlpy.model import GroupVersionKind, MetadataOnly, Resource, Unstructured
-from ctrlpy.rest import ApiError, Conflict, NotFound
+from ctrlpy.rest import ApiError, Conflict, Forbidden, NotFound, Unavailable
 from ctrlpy.telemetry.logs import get_logger
 
 log = get_logger(__name__)
@@ -71,6 +71,8 @@ async def _delete_if_ours(
     client: Client, member: Member, mark: str, owner: Resource | None, spare: Collection[str]
 ) -> None:
     kind = await _served_kind(client, member)
+    if kind is None and await _has_crd(client, member):
+        raise Unavailable(f"the server does not serve {member.kind} yet, although its CRD exists")
     for attempt in range(1, _ATTEMPTS + 1):
         live = await client.live.find(kind, member.name, member.namespace) if kind else None
         # One object can be served under two groups, and so stay under another name.
@@ -87,6 +89,16 @@ async def _delete_if_ours(
         else:
             log.info("pruned", member=str(member))
             return
+
+
+async def _has_crd(client: Client, member: Member) -> bool:
+    """One of several API servers may not know a CRD yet. The member must not be forgotten then."""
+    crds = MetadataOnly.of(Unstructured.of(f"{CRD[0]}/v1", CRD[1]))
+    try:
+        crd = await client.live.find(crds, f"{member.plural}.{member.group}")
+    except Forbidden:
+        return False
+    return crd is not None and not crd.deleting
 
 
 async def _served_kind(client: Client, member: Member) -> type[MetadataOnly] | None:

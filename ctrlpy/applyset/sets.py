@@ -84,6 +84,7 @@ class ApplySet:
         if not obj.name:
             raise ValueError(f"apply set {self._key}: a {obj.kind} has no name")
         obj = obj.model_copy(deep=True)
+        obj.metadata.uid = ""  # A manifest may have been exported from another cluster.
         obj.metadata.annotations[MARK] = self._mark
         return obj
 

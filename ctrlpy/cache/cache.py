@@ -83,8 +83,9 @@ class Cache:
         """Return once the handlers have heard of all that anyone wrote before this call."""
         for watch in self.watches:
             await watch.wait_readable()
-            for informer in list(watch.informers.values()):
-                await informer.catch_up()
+            for namespace, informer in list(watch.informers.items()):
+                if not (watch.holds_back(namespace) or namespace in self.namespaces.terminating):
+                    await informer.catch_up()
 
     def peek(self, gvk: GroupVersionKind, key: Request) -> Entry | None:
         """The whole object as cached now, without waiting for doubts to be cleared."""
@@ -94,7 +95,13 @@ class Cache:
                 return entry
         return None
 
+    def seen(self, entry: Entry) -> None:
+        """A response has shown that this object exists."""
+        for informer in self._informers(entry.gvk, entry.key.namespace):
+            informer.note_seen(entry)
+
     def written(self, entry: Entry, *, metadata_only: bool) -> None:
+        self.seen(entry)
         for informer in self._informers(entry.gvk, entry.key.namespace):
             query, version = informer.query, entry.version
             if version < 0:

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
+from ctrlpy.cache import origins
 from ctrlpy.model import DecodeError, GroupVersionKind, Request, Resource
 
 T = TypeVar("T", bound=Resource)
@@ -65,6 +66,7 @@ class Entry(msgspec.Struct, gc=False, eq=False):
     labels: dict[str, str]
     owners: tuple[Owner, ...]
     raw: bytes
+    server: str = ""
 
     @property
     def version(self) -> int:
@@ -72,6 +74,7 @@ class Entry(msgspec.Struct, gc=False, eq=False):
 
     def decode(self, kind: type[T]) -> T:
         """A private copy of the object. Raises `DecodeError` if it does not fit `kind`."""
+        origins.note(self.uid, self.server, self.key)
         obj = kind._from_json(self.raw)
         if not obj.kind:
             obj.api_version, obj.kind = self.gvk.api_version, self.gvk.kind
@@ -110,7 +113,9 @@ def read_event(line: bytes) -> WatchEvent:
     return _read(_EVENT, line)
 
 
-def read_entry(gvk: GroupVersionKind, raw: bytes, header: Header | None = None) -> Entry:
+def read_entry(
+    gvk: GroupVersionKind, raw: bytes, header: Header | None = None, *, server: str = ""
+) -> Entry:
     header = header or read_header(raw)
     intern, labels = sys.intern, header.labels
     return Entry(
@@ -123,6 +128,7 @@ def read_entry(gvk: GroupVersionKind, raw: bytes, header: Header | None = None) 
         {intern(key): value for key, value in labels.items()} if labels else _NO_LABELS,
         header.owner_references or (),
         raw,
+        server,
     )
 
 

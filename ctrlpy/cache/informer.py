@@ -9,6 +9,7 @@ import enum
 import re
 import time
 from collections.abc import Callable
+from http import HTTPStatus
 from typing import NamedTuple
 
 import anyio
@@ -98,6 +99,20 @@ class Informer:
         self._needed_at = self.store.now()
         self._watching.cancel()
 
+    def note_seen(self, entry: Entry) -> None:
+        """A response has shown this object, so the handler must hear if it has vanished."""
+        if not (self.synced and self.ordered and self.query.labels.matches(entry.labels)):
+            return
+        if entry.gvk != self.query.resource.gvk:
+            entry = msgspec.structs.replace(entry, gvk=self.query.resource.gvk)
+        if entry.version > self.store.position:
+            self.store.expect(entry)
+        elif not self.query.fields:
+            observed = self.store.observed.get(entry.key)
+            if observed is None or observed.uid != entry.uid:
+                # The response was so late that a list may have skipped the object's whole life.
+                self._announce(entry, observed, Origin.RELIST)
+
     async def catch_up(self) -> None:
         """Wait until the watch has delivered the server's present state, without disturbing it."""
         query = dataclasses.replace(self.query, metadata_only=True)
@@ -138,7 +153,7 @@ class Informer:
                     await self._list()
                 with anyio.CancelScope() as self._watching:
                     if self.current:
-                        await self._watch()
+                        await self._watch_or_poll()
             except NotFound:
                 raise
             except Exception as error:
@@ -197,6 +212,19 @@ class Informer:
         self._listed_at, self._resume_from, self.synced = began, resource_version, True
         self._state.notify()
 
+    async def _watch_or_poll(self) -> None:
+        """For a kind that cannot be watched, wait until it is time for the next list."""
+        try:
+            if self.query.resource.watchable:
+                await self._watch()
+                return
+        except ApiError as error:
+            if error.code != HTTPStatus.METHOD_NOT_ALLOWED:
+                raise
+        self._note_recovery()
+        self._resume_from = None
+        await anyio.sleep(self._connection.timers.watch)
+
     async def _watch(self) -> None:
         action = f"watch {self.query}"
         async with self._connection.watch(
@@ -239,7 +267,8 @@ class Informer:
         if event.type == "BOOKMARK":
             self.store.advance(version_number(header.resource_version))
         else:
-            entry = read_entry(self.query.resource.gvk, raw, header)
+            server = self._connection.config.server
+            entry = read_entry(self.query.resource.gvk, raw, header, server=server)
             deleted = event.type == "DELETED"
             old = self.store.observe(entry, deleted=deleted)
             if deleted:
@@ -265,5 +294,6 @@ class Informer:
             found, version = entries[0] if entries else found, version_number(resource_version)
         if found:
             self.store.written(found)
+            self.note_seen(found)
         else:
             self.store.absent(key, version)

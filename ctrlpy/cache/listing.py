@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 
 from ctrlpy.cache.entry import Entry, read_entry, read_page
 from ctrlpy.model import Selector
-from ctrlpy.rest import ApiResource, Connection
+from ctrlpy.rest import ApiResource, Connection, TooLarge
 
 PAGE_SIZE = 500
+PAGE_BYTES = 16 << 20
+"""A longer page is dropped and asked for in parts, because a page is in memory several times."""
 
 
 def accept(*, metadata_only: bool, many: bool = False) -> str:
@@ -43,18 +45,26 @@ async def list_pages(
     connection: Connection, query: Query, *, page_size: int | None = None
 ) -> AsyncIterator[tuple[list[Entry], str]]:
     """The pages of the server's latest state, each with that state's resource version."""
-    params = query.params | {"limit": str(page_size or PAGE_SIZE)}
-    gvk = query.resource.gvk
+    params, gvk, server = query.params, query.resource.gvk, connection.config.server
+    limit = most = page_size or PAGE_SIZE
     while True:
-        response = await connection.request(
-            "GET",
-            query.path,
-            action=f"list {query}",
-            params=params,
-            accept=accept(metadata_only=query.metadata_only, many=True),
-        )
+        try:
+            response = await connection.request(
+                "GET",
+                query.path,
+                action=f"list {query}",
+                params=params | {"limit": str(limit)},
+                accept=accept(metadata_only=query.metadata_only, many=True),
+                max_bytes=PAGE_BYTES if limit > 1 else None,
+            )
+        except TooLarge:
+            if limit == 1:
+                raise
+            limit = max(limit // 8, 1)
+            continue
+        limit = max(min(limit * PAGE_BYTES // 2 // len(response.body), most), 1)
         page = read_page(response.body)
-        entries = [read_entry(gvk, bytes(item)) for item in page.items or ()]
+        entries = [read_entry(gvk, bytes(item), server=server) for item in page.items or ()]
         yield entries, page.metadata.resource_version
         if not page.metadata.continue_token:
             return

@@ -16,6 +16,8 @@ class Namespaces:
         self.selector = selector
         self.known = not selector
         """False until the first list of the selected namespaces is in."""
+        self.terminating: set[str] = set()
+        """Selected ones that are being deleted. Kubernetes removes our RoleBinding from those."""
         self._selected: set[str] = set()
         self._state = state
 
@@ -29,6 +31,10 @@ class Namespaces:
 
     def note(self, change: Change) -> None:
         """The handler of the watch on the selected Namespaces."""
+        if change.old:
+            self.terminating.discard(change.old.key.name)
+        if change.new and change.new.deleting:
+            self.terminating.add(change.new.key.name)
         if change.new and not change.old:
             self._selected.add(change.new.key.name)
             log.info("watching a namespace", namespace=change.new.key.name)

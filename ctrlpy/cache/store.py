@@ -36,6 +36,8 @@ class Store:
         self.visible: dict[Request, Entry] = {}
         self.doubts: dict[Request, _Doubt] = {}
         self._leads: dict[Request, _Lead] = {}
+        self._undelivered: dict[str, tuple[Entry, int]] = {}
+        """By UID: what a response has shown and the watch has not, and at which moment."""
         self._indexes: dict[Indexer, Index] = {}
         self._clock = itertools.count(1)
 
@@ -58,11 +60,16 @@ class Store:
     def observe(self, entry: Entry, *, deleted: bool) -> Entry | None:
         """Take a watch event, and return what was observed of that key before."""
         self.position = entry.version
+        if (known := self._undelivered.get(entry.uid)) and known[0].version <= self.position:
+            del self._undelivered[entry.uid]
         return self._set_observed(entry.key, None if deleted else entry)
 
     def advance(self, position: int) -> None:
         """Take note that the watch has delivered everything up to `position`."""
         self.position = position
+        self._undelivered = {
+            uid: known for uid, known in self._undelivered.items() if known[0].version > position
+        }
         for key in [*self._leads, *self.doubts]:
             self._settle(key)
 
@@ -79,19 +86,36 @@ class Store:
         """Take a complete list, yielding each key's old and new entry. Not readable meanwhile."""
         # The list is later than all that was known when it began, even if its version is lower.
         outdated = [key for key, lead in self._leads.items() if lead.moment < began]
-        for key in outdated:
-            del self._leads[key]
+        removed = {key for key in outdated if self._leads.pop(key).entry is None}
         self.doubts = {key: doubt for key, doubt in self.doubts.items() if doubt.moment > began}
         self.position = 0
         for key in [key for key in self.observed if key not in listed]:
             yield self._set_observed(key, None), None
         for key, entry in listed.items():
-            yield self._set_observed(key, entry), entry
+            old = self._set_observed(key, entry)
+            # A restore from a backup can bring back, unchanged, what this process has deleted.
+            yield None if old is entry and key in removed else old, entry
+        # The list takes the place of the events for these, so it must say what became of them.
+        while overtaken := [
+            uid
+            for uid, (known, moment) in self._undelivered.items()
+            if moment < began or known.version <= position
+        ]:
+            for known in [self._undelivered.pop(uid)[0] for uid in overtaken]:
+                now = listed.get(known.key)
+                if now is None or now.version != known.version:
+                    yield known, now
         self.advance(position)
         for key in outdated:
             self._settle(key)
 
     # What responses say.
+
+    def expect(self, entry: Entry) -> None:
+        """The watch has yet to deliver this state. If a list comes first, `replace` reports it."""
+        known = self._undelivered.get(entry.uid)
+        if known is None or known[0].version < entry.version:
+            self._undelivered[entry.uid] = entry, self.now()
 
     def written(self, entry: Entry) -> None:
         self._lead(entry.key, entry.version, entry, None)

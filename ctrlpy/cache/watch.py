@@ -13,6 +13,7 @@ from ctrlpy.cache.namespaces import Namespaces
 from ctrlpy.cache.signal import Signal
 from ctrlpy.model import GroupVersionKind, Selector
 from ctrlpy.rest import (
+    ApiError,
     ApiResource,
     Backoff,
     Connection,
@@ -29,6 +30,12 @@ _SLOWEST_POLL = 4.0
 """Seconds between looks for a kind that is absent. Discovery needs no rights over CRDs."""
 _UPGRADE_POLL = 20.0
 """Seconds between looks for a version that is preferred to the one in use."""
+ABSENCE_GRACE = 30.0
+"""Seconds for which a kind that had objects must stay unknown before it counts as absent.
+
+Deleting a CRD deletes its objects first. So a 404 while we hold some is more likely to come from
+an API server that does not know the CRD yet.
+"""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -79,16 +86,35 @@ class Watch:
 
     @property
     def synced(self) -> bool:
-        return bool(self.resource) and all(each.synced for each in self.informers.values())
+        return bool(self.resource) and all(
+            i.synced or self._is_stuck(i) for i in self.informers.values()
+        )
 
     @property
     def current(self) -> bool:
-        return bool(self.resource) and all(each.current for each in self.informers.values())
+        return bool(self.resource) and all(
+            i.current or self._is_stuck(i) for i in self.informers.values()
+        )
 
     @property
     def error(self) -> Exception | None:
-        errors = (self._error, *(informer.error for informer in self.all_informers()))
-        return next(filter(None, errors), None)
+        informers, excused = self.all_informers(), self._namespaces.terminating
+        errors = (each.error for each in informers if each.query.namespace not in excused)
+        return self._error or next(filter(None, errors), None)
+
+    def holds_back(self, namespace: str | None) -> bool:
+        """Whether this namespace cannot be read from the cache now, although the others can."""
+        informer = self.informers.get(namespace)
+        return self._is_stuck(informer) if informer else namespace in self.joining
+
+    def _is_stuck(self, informer: Informer) -> bool:
+        """Whether one namespace cannot be listed. The others then do not wait for it."""
+        if informer.current or not (informer.error and informer.query.namespace):
+            return False
+        selected = self._namespaces.selector and not self.scope.namespace
+        if selected and isinstance(informer.error, Forbidden):
+            return True
+        return any(each.current and not each.error for each in self.informers.values())
 
     def informer_for(self, namespace: str | None) -> Informer | None:
         return self.informers.get(None) or self.informers.get(namespace)
@@ -101,8 +127,14 @@ class Watch:
         while not (self.absent or self._closed):
             if not self.current:
                 await self._state.until(lambda: self.absent or self._closed or self.current)
-            elif doubting := [each for each in self.informers.values() if each.store.doubts]:
-                await doubting[0].clear_doubts()
+            elif doubting := [i for i in self.informers.values() if i.store.doubts and i.current]:
+                try:
+                    await doubting[0].clear_doubts()
+                except ApiError:
+                    if len(self.informers) == 1:
+                        raise
+                    # The reader may be another tenant's. A list shows whose trouble this is.
+                    doubting[0].invalidate()
             else:
                 return
 
@@ -112,8 +144,9 @@ class Watch:
         self._state.notify()
 
     async def run(self) -> None:
+        absent_from = 0.0
         while True:
-            resource = await self._wait_until_served()
+            resource = await self._wait_until_served(absent_from)
             try:
                 await self._inform(resource)
             except* NotFound:
@@ -122,9 +155,13 @@ class Watch:
             gone, self.informers, self.resource = self.informers, {}, None
             self.joining, self._stops = {}, {}
             self._state.notify()
-            for informer in gone.values():
-                for entry in informer.store.observed.values():
-                    self._dispatch(Change(entry, None, Origin.RELIST))
+            stores = [informer.store for informer in gone.values()]
+            known = [entry for each in stores for entry in (each.observed | each.visible).values()]
+            if known:
+                absent_from = anyio.current_time() + ABSENCE_GRACE
+            # Readers wait for the next list, so a pass that this starts finds what still exists.
+            for entry in known:
+                self._dispatch(Change(entry, None, Origin.RELIST))
             await anyio.sleep(0.2)
 
     async def _inform(self, resource: ApiResource) -> None:
@@ -167,17 +204,10 @@ class Watch:
         def listed() -> list[str | None]:
             return [namespace for namespace, each in self.joining.items() if each.current]
 
-        def refused() -> list[str | None]:
-            unlisted = ((name, each) for name, each in self.informers.items() if not each.synced)
-            return [name for name, each in unlisted if isinstance(each.error, Forbidden)]
-
         while True:
             await self._state.until(
-                lambda: listed() or refused() or self._stops.keys() != set(self._namespaces.current)
+                lambda: listed() or self._stops.keys() != set(self._namespaces.current)
             )
-            # One that waited alone before a restart must not hold up the others after it.
-            for namespace in refused():
-                self.joining[namespace] = self.informers.pop(namespace)
             # The objects of a namespace that leaves still exist, so no handler hears of them.
             for namespace in (left := self._stops.keys() - self._namespaces.current):
                 self._stops.pop(namespace).cancel()
@@ -193,7 +223,7 @@ class Watch:
                     self._dispatch(Change(None, entry, Origin.FIRST_LIST))
             self._state.notify()
 
-    async def _wait_until_served(self) -> ApiResource:
+    async def _wait_until_served(self, absent_from: float) -> ApiResource:
         backoff = Backoff(0.2, _SLOWEST_POLL)
         while True:
             try:
@@ -206,7 +236,7 @@ class Watch:
                 self._error = None
                 if resource:
                     return resource
-                self.absent = True
+                self.absent = anyio.current_time() >= absent_from
             self._state.notify()
             await anyio.sleep(backoff.next())
 

@@ -7,7 +7,7 @@ import msgspec
 
 from ctrlpy import owners
 from ctrlpy.cache.entry import Entry
-from ctrlpy.client import takeover
+from ctrlpy.client import identity, takeover
 from ctrlpy.client.agreement import agrees, digest, digest_annotation
 from ctrlpy.client.reader import Reader
 from ctrlpy.client.target import Target
@@ -15,7 +15,7 @@ from ctrlpy.client.write import APPLY_PATCH, Write
 from ctrlpy.client.writer import Writer
 from ctrlpy.model import MetadataOnly, Request, Resource, Unstructured
 from ctrlpy.ownership import ByAnnotations, Ownership
-from ctrlpy.rest import AlreadyExists, ApiResource, Conflict
+from ctrlpy.rest import AlreadyExists, ApiError, ApiResource, Conflict
 
 _ATTEMPTS = 5
 _SET_BY_SERVER = (
@@ -75,9 +75,15 @@ async def apply(
     target = Target.of(resource, key, subresource)
     digested = _prepare(wanted, target, writer.field_manager)
 
+    uid = identity.intended_uid(obj, target, reader.server)
     existing = await reader.find(gvk, target.key)
+    if uid and (existing is None or existing.uid != uid):
+        # The caller may have read it live, ahead of the cache.
+        existing = await reader.find_live(gvk, target.key)
     attempts_left = _ATTEMPTS
     while True:
+        if uid and (existing is None or existing.uid != uid):
+            raise identity.deleted("apply", target, uid)
         if existing:
             if owner:
                 _check_control(existing, owner, ownership, adopt=adopt)
@@ -92,7 +98,9 @@ async def apply(
         attempts_left -= 1
         # The precondition makes the ownership check hold, and proves the echo ours. Where there
         # is no owner to check, a busy object must not keep us out for ever.
-        guard = _precondition(existing) if owner or attempts_left else {}
+        guard = {"uid": uid} if uid else {}
+        if owner or attempts_left or (uid and identity.ignores_uid(target)):
+            guard = _precondition(existing)
         write = Write(
             verb="apply",
             target=target,
@@ -105,9 +113,10 @@ async def apply(
             dry_run=dry_run,
         )
         try:
-            return await takeover.send(writer, write, adopt=adopt)
-        except (Conflict, AlreadyExists):
-            if not attempts_left:
+            return await takeover.send(writer, write, adopt=adopt, owned=owner is not None)
+        except ApiError as error:
+            raced = isinstance(error, Conflict | AlreadyExists) or identity.is_for_another(error)
+            if not (raced and attempts_left):
                 raise
         existing = await reader.find_live(gvk, target.key)
 

@@ -1,17 +1,18 @@
 """The client: reads from the cache where it can, and writes to the server."""
 
-import re
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypeVar, cast
 
 from ctrlpy.cache.entry import Entry
 from ctrlpy.cache.watch import Watch
 from ctrlpy.client import apply as applying
+from ctrlpy.client import identity
 from ctrlpy.client.awaiting import must_be_awaited
 from ctrlpy.client.cluster import Cluster
 from ctrlpy.client.follow import follow
-from ctrlpy.client.plan import current_plan
+from ctrlpy.client.plan import plan_in_force
 from ctrlpy.client.reader import Reader
 from ctrlpy.client.reading import ReadOnlyClient, gvk_of
 from ctrlpy.client.subresource import Subresource
@@ -21,7 +22,7 @@ from ctrlpy.client.write import MERGE_PATCH, Write
 from ctrlpy.client.writer import Writer
 from ctrlpy.model import Labels, MetadataOnly, Request, Resource, Selector, Unstructured
 from ctrlpy.ownership import ByReference, Ownership
-from ctrlpy.rest import Config, Conflict, NotFound, Timers, to_wire
+from ctrlpy.rest import Config, Conflict, KindNotServed, NotFound, Timers, to_wire
 from ctrlpy.telemetry.context import write_guard
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ class Client(ReadOnlyClient):
     ) -> AsyncIterator[Self]:
         """A client without a manager: for scripts, tests and second clusters."""
         async with connection_to(config or Config.load(), timers) as connection:
-            yield cls(Cluster(connection, plan=current_plan.get()), field_manager)
+            yield cls(Cluster(connection, plan=plan_in_force()), field_manager)
 
     @property
     def dry_run(self) -> bool:
@@ -87,6 +88,12 @@ class Client(ReadOnlyClient):
         """Raises `AlreadyExists` if the name is taken. Ownership works as in `apply`."""
         obj = _native(obj)
         resource = await self._cluster.discovery.resolve(obj.gvk)
+        if (
+            resource.namesakes
+            and hasattr(obj, "definition")
+            and obj.definition.plural in resource.namesakes
+        ):
+            resource = replace(resource, plural=obj.definition.plural)
         body = applying.placed(obj, resource, owner, ownership)
         target = Target.of(resource, Request(obj.name, body["metadata"].get("namespace") or ""))
         write = Write(verb="create", target=target, body=body, dry_run=dry_run)
@@ -120,7 +127,8 @@ class Client(ReadOnlyClient):
     ) -> T:
         """Send `patch`, in wire form, to the object that `obj` names.
 
-        With `if_unchanged`, raises `Conflict` if it has changed since `obj` was read.
+        With `if_unchanged`, raises `Conflict` if it has changed since `obj` was read. If `obj`
+        has a UID and its name now belongs to another object, raises `NotFound`.
         """
         obj = _native(obj)
         if strategy not in _PATCH_TYPES or isinstance(patch, Mapping) == (strategy == "json"):
@@ -128,11 +136,8 @@ class Client(ReadOnlyClient):
                 f'patch {obj}: "merge" and "strategic" take a mapping, "json" a list of operations'
             )
         version = _version_of(obj) if if_unchanged else ""
-        if version and isinstance(patch, Mapping):
-            patch = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": version}}
-        elif version and not isinstance(patch, Mapping):
-            lock = {"op": "replace", "path": "/metadata/resourceVersion", "value": version}
-            patch = [*patch, lock]
+        if version:
+            patch = identity.demanding(patch, "resourceVersion", version)
         write = Write(
             verb="patch",
             target=await self._target(obj, subresource),
@@ -142,7 +147,7 @@ class Client(ReadOnlyClient):
             metadata_only=isinstance(obj, MetadataOnly),
             dry_run=dry_run,
         )
-        return _like(obj, await self._writer.change(write))
+        return _like(obj, await identity.send_patch(self._reader, self._writer.change, write, obj))
 
     @must_be_awaited
     async def apply(
@@ -157,7 +162,8 @@ class Client(ReadOnlyClient):
     ) -> T:
         """Make the fields of `obj` so, by forced server-side apply, unless they already are.
 
-        Fields that this field manager applied before, and that `obj` lacks, are removed.
+        Fields that this field manager applied before, and that `obj` lacks, are removed. If
+        `obj` has a UID and that object is gone, raises `NotFound`.
 
         With `owner`, the object is controlled by it, and by default in its namespace. An existing
         object that it does not control raises `OwnershipError`; `adopt` takes over one that has
@@ -203,10 +209,12 @@ class Client(ReadOnlyClient):
                     dry_run=dry_run,
                 )
             )
+        except KindNotServed:
+            raise
         except NotFound:
             return False
         except Conflict as error:
-            if re.search(r"UID in (the )?precondition", error.message):
+            if identity.is_for_another(error):
                 return False
             raise
         return True
@@ -247,7 +255,7 @@ class Client(ReadOnlyClient):
 
     def subresource(self, obj: Resource, name: str) -> Subresource:
         """A subresource that has a kind of its own, such as `scale`, `token` or `eviction`."""
-        return Subresource(self._writer, _native(obj), name)
+        return Subresource(self._reader, self._writer, _native(obj), name)
 
     async def follow(
         self,
@@ -270,17 +278,22 @@ class Client(ReadOnlyClient):
 
         Exec, attach and port-forward need `websocket`. The cache is not told of its writes.
         """
-        guard = _refuse_in_dry_run if self.dry_run else write_guard.get()
+        check_lease = write_guard.get()
+
+        def guard() -> None:
+            if self.dry_run or plan_in_force():
+                raise RuntimeError(
+                    "an ApiClient may only read in a dry run: check client.dry_run first"
+                )
+            if check_lease:
+                check_lease()
+
         return self._cluster.connection.api_client(websocket=websocket, before_send=guard)
 
     async def _target(self, obj: Resource, subresource: str | None) -> Target:
         if subresource in ("scale", "token", "eviction", "binding"):
             raise ValueError(f'for the {subresource} of {obj}, use client.subresource(obj, "…")')
         return await self._cluster.target(obj.gvk, obj.key, subresource)
-
-
-def _refuse_in_dry_run() -> None:
-    raise RuntimeError("an ApiClient may only read in a dry run: check client.dry_run first")
 
 
 def _native(obj: T) -> T:

@@ -6,12 +6,21 @@ from collections.abc import Sequence
 import anyio
 
 from ctrlpy.cache.cache import Cache
+from ctrlpy.cache.listing import accept
 from ctrlpy.cache.watch import Watch
 from ctrlpy.client.dryrun import DryRun
 from ctrlpy.client.plan import Plan
 from ctrlpy.client.target import Target
 from ctrlpy.model import GroupVersionKind, Labels, Request, Selector
-from ctrlpy.rest import Connection, Discovery
+from ctrlpy.rest import (
+    ApiError,
+    Connection,
+    Discovery,
+    Forbidden,
+    KindNotServed,
+    NotFound,
+    Unavailable,
+)
 
 _LONGEST_DISCOVERY = 10.0
 """Seconds within which a watch finds a kind that has appeared, unless it has gone again."""
@@ -53,3 +62,40 @@ class Cluster:
         self, gvk: GroupVersionKind, key: Request, subresource: str | None = None
     ) -> Target:
         return Target.of(await self.discovery.resolve(gvk), key, subresource)
+
+    async def explain_404(self, error: NotFound, target: Target) -> ApiError:
+        """The error to raise for a 404. It is a plain `NotFound` only if the object is gone.
+
+        One of several API servers may not know a CRD or its subresource yet, and a 404 can also
+        be about another object, such as the Role of a RoleBinding.
+        """
+        if not isinstance(error, KindNotServed):
+            if not _says_gone(error, target):
+                return ApiError(error.message, code=404, reason=error.reason, details=error.details)
+            if not (target.subresource and await self._exists(target)):
+                return error
+        try:
+            resource = await self.discovery.resolve(target.resource.gvk, refresh=True)
+        except KindNotServed as absent:
+            return absent
+        if target.subresource and target.subresource not in resource.subresources:
+            message = f"the server does not serve the {target}"
+            return KindNotServed(message, code=404, reason="NotFound")
+        return Unavailable(f"{error.message}, although discovery lists it", code=404)
+
+    async def _exists(self, target: Target) -> bool:
+        whole = target._replace(subresource=None)
+        try:
+            await self.connection.request(
+                "GET", whole.path, action=f"get {whole}", accept=accept(metadata_only=True)
+            )
+        except (NotFound, Forbidden) as error:
+            return isinstance(error, KindNotServed)
+        return True
+
+
+def _says_gone(error: NotFound, target: Target) -> bool:
+    # Some aggregated APIs put the namespace before the name.
+    name = str(error.details.get("name", "")).rpartition("/")[2]
+    is_namespace = error.details.get("kind") == "namespaces"
+    return name == target.key.name or (is_namespace and name == target.key.namespace)

@@ -25,6 +25,7 @@ from ctrlpy.rest import (
     Connection,
     Discovery,
     Forbidden,
+    KindNotServed,
     NotFound,
     Response,
 )
@@ -84,7 +85,7 @@ class DryRun:
         else:
             identity = {k: v for k, v in before["metadata"].items() if k in _IDENTITY}
         after["metadata"] = after["metadata"] | identity
-        entry = read_entry(gvk, msgspec.json.encode(after))
+        entry = read_entry(gvk, msgspec.json.encode(after), server=self._server)
         if not entry.key.name:
             # A review, such as a TokenReview, is a question that is never stored.
             return entry
@@ -175,7 +176,9 @@ class DryRun:
             return None
         try:
             response = await self._connection.request("GET", whole.path, action=f"get {whole}")
-        except NotFound:
+        except NotFound as error:
+            if isinstance(error, KindNotServed) and whole.resource.gvk not in self.kinds:
+                raise
             return None
         except Forbidden:
             # An operator may write what it cannot get. All its fields then count as changed.
@@ -220,7 +223,9 @@ class DryRun:
         gvk = write.target.resource.gvk
         planned = self.planned(gvk)
         left = forecast.after_deletion(_document(planned.get(key)) or answer, answer)
-        planned[key] = read_entry(gvk, msgspec.json.encode(left)) if left else None
+        planned[key] = (
+            read_entry(gvk, msgspec.json.encode(left), server=self._server) if left else None
+        )
         self._plan.add(self._server, "delete", gvk, key, unverified=unverified)
 
     def _learn_kinds(self, spec: Document) -> None:

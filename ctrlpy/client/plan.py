@@ -1,6 +1,8 @@
 """What a dry run would have written. No value of a Secret gets in here."""
 
+import threading
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,7 +34,7 @@ class PlannedWrite:
     """Why the server could not check it."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Plan:
     server: str
     writes: list[PlannedWrite] = field(default_factory=list)
@@ -67,6 +69,32 @@ class Plan:
 
 current_plan: ContextVar[Plan | None] = ContextVar("current_plan", default=None)
 """Makes a client that is opened during a dry run, say to a second cluster, a dry one too."""
+_running: list[tuple[Plan, int]] = []
+"""The dry runs of this process, each with the thread of its event loop."""
+
+
+@contextmanager
+def planning(plan: Plan | None) -> Iterator[None]:
+    """Make the block a dry run, or with None a real one."""
+    token, run = current_plan.set(plan), plan and (plan, threading.get_ident())
+    if run:
+        _running.append(run)
+    try:
+        yield
+    finally:
+        current_plan.reset(token)
+        if run:
+            _running.remove(run)
+
+
+def plan_in_force() -> Plan | None:
+    """The dry run that the caller is part of.
+
+    A thread inherits no context from the pass that started it, so during a dry run every other
+    thread counts as part of it.
+    """
+    thread = threading.get_ident()
+    return current_plan.get() or next((plan for plan, own in _running if own != thread), None)
 
 
 def _fields(

@@ -11,7 +11,7 @@ from ctrlpy.cache.watch import Watch
 from ctrlpy.client.cluster import Cluster
 from ctrlpy.client.target import Target
 from ctrlpy.model import GroupVersionKind, Request, Selector
-from ctrlpy.rest import Expired, KindNotServed, NotFound
+from ctrlpy.rest import Expired, Forbidden, KindNotServed, NotFound
 from ctrlpy.telemetry.context import current_pass
 
 _LIST_ATTEMPTS = 3
@@ -39,6 +39,7 @@ class Reader:
         self._cluster = cluster
         self._own = own
         self._live = live
+        self.server = cluster.connection.config.server
 
     async def find(
         self, gvk: GroupVersionKind, key: Request, *, metadata_only: bool = False
@@ -50,7 +51,7 @@ class Reader:
             await self._cluster.wait_readable(watch)
             if watch.absent and gvk in watch.scope.versions:
                 return None
-            if not watch.resource or not self._serves(watch, gvk, metadata_only):
+            if not watch.resource or not self._serves(watch, gvk, metadata_only, key.namespace):
                 continue
             key = Target.of(watch.resource, key).key
             if informer := watch.informer_for(key.namespace):
@@ -72,9 +73,13 @@ class Reader:
                 action=f"get {target}",
                 accept=accept(metadata_only=metadata_only),
             )
-        except NotFound:
-            return None
-        return read_entry(gvk, response.body)
+        except NotFound as error:
+            if (meaning := await self._cluster.explain_404(error, target)) is error:
+                return None
+            raise meaning from None
+        entry = read_entry(gvk, response.body, server=self.server)
+        self._cluster.cache.seen(entry)
+        return entry
 
     async def select(
         self, gvk: GroupVersionKind, wanted: Filter, *, metadata_only: bool
@@ -95,8 +100,8 @@ class Reader:
             await self._cluster.wait_readable(watch)
             if watch.absent and gvk in watch.scope.versions:
                 return ()
-            if self._serves(watch, gvk, metadata_only) and _covers(watch, wanted):
-                stores = _stores(watch, wanted.namespace)
+            if self._serves(watch, gvk, metadata_only, wanted.namespace) and _covers(watch, wanted):
+                stores = self._stores(watch, wanted.namespace)
                 return [e for s in stores for e in _narrow(s, wanted) if wanted.admits(e)]
         return await self._list_live(gvk, wanted, metadata_only)
 
@@ -132,9 +137,12 @@ class Reader:
         return () if sum(watch in self._own for watch in seeing) > 1 else seeing
 
     @staticmethod
-    def _serves(watch: Watch, gvk: GroupVersionKind, metadata_only: bool) -> bool:
+    def _serves(
+        watch: Watch, gvk: GroupVersionKind, metadata_only: bool, namespace: str | None
+    ) -> bool:
         return (
             watch.resource is not None
+            and not watch.holds_back(namespace)
             and watch.resource.gvk == gvk
             and (metadata_only or not watch.scope.metadata_only)
             and all(informer.ordered for informer in watch.informers.values())
@@ -154,11 +162,24 @@ class Reader:
         await self._cluster.wait_readable(watch)
         if watch.resource and watch.resource.gvk != gvk:
             raise KindNotServed(f"list {gvk}: the version in use is {watch.resource.gvk.version}")
-        indexer, stores = watch.indexers[function], _stores(watch, wanted.namespace)
+        indexer, stores = watch.indexers[function], self._stores(watch, wanted.namespace)
         if wanted.namespace and watch.resource and not stores and current_pass.get():
             # Such as after the namespace lost its label in mid-pass. "None" could be a lie.
             raise ValueError(f"list {gvk.kind} by an index: {wanted.namespace} is not watched")
         return [e for store in stores for e in store.lookup(indexer, value) if wanted.admits(e)]
+
+    def _stores(self, watch: Watch, namespace: str | None) -> list[Store]:
+        """In a list over all namespaces, one that cannot be listed now shows its last state."""
+        stores = []
+        for name, informer in watch.informers.items():
+            if namespace and name not in (None, namespace):
+                continue
+            # A namespace that was asked for by name must not look empty.
+            unknown = not (informer.synced or self._cluster.cache.namespaces.selector)
+            if informer.error and not informer.current and (namespace or unknown):
+                raise informer.error.with_traceback(None)
+            stores.append(informer.store)
+        return stores
 
     async def _list_live(
         self, gvk: GroupVersionKind, wanted: Filter, metadata_only: bool
@@ -171,7 +192,13 @@ class Reader:
         entries: list[Entry] = []
         for namespace in namespaces:
             query = Query(resource, namespace, wanted.labels, wanted.fields, metadata_only)
-            entries += await self._fetch(query, wanted)
+            try:
+                entries += await self._fetch(query, wanted)
+            except Forbidden:
+                if wanted.namespace or namespace not in self._cluster.cache.namespaces.terminating:
+                    raise
+        for entry in entries:
+            self._cluster.cache.seen(entry)
         return entries
 
     async def _fetch(self, query: Query, wanted: Filter) -> Iterable[Entry]:
@@ -197,11 +224,6 @@ def _covers(watch: Watch, wanted: Filter) -> bool:
         wanted.namespace or scope.namespace
     )
     return in_scope and scope.fields == wanted.fields and scope.labels._includes(wanted.labels)
-
-
-def _stores(watch: Watch, namespace: str | None) -> list[Store]:
-    informers = watch.informers.items()
-    return [each.store for key, each in informers if not namespace or key in (None, namespace)]
 
 
 def _narrow(store: Store, wanted: Filter) -> Iterable[Entry]:

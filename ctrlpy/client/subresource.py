@@ -5,11 +5,14 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from ctrlpy.client import identity
 from ctrlpy.client.awaiting import must_be_awaited
+from ctrlpy.client.reader import Reader
 from ctrlpy.client.target import Target
 from ctrlpy.client.write import MERGE_PATCH, Verb, Write
 from ctrlpy.client.writer import Writer
 from ctrlpy.model import Resource
+from ctrlpy.rest import NotFound
 
 T = TypeVar("T", bound=Resource)
 
@@ -17,7 +20,8 @@ T = TypeVar("T", bound=Resource)
 class Subresource:
     """From `Client.subresource`. All calls go to the server."""
 
-    def __init__(self, writer: Writer, parent: Resource, name: str) -> None:
+    def __init__(self, reader: Reader, writer: Writer, parent: Resource, name: str) -> None:
+        self._reader = reader
         self._writer = writer
         self._parent = parent
         self._name = name
@@ -26,8 +30,11 @@ class Subresource:
     async def get(self, kind: type[T]) -> T:
         """Read it as `kind`, such as `Scale`."""
         target = await self._target()
-        connection = self._writer.cluster.connection
-        response = await connection.request("GET", target.path, action=f"get {target}")
+        cluster = self._writer.cluster
+        try:
+            response = await cluster.connection.request("GET", target.path, action=f"get {target}")
+        except NotFound as error:
+            raise await cluster.explain_404(error, target) from None
         return kind._from_json(response.body)
 
     @must_be_awaited
@@ -47,11 +54,17 @@ class Subresource:
         write = Write(
             verb="patch", target=target, body=patch, content_type=MERGE_PATCH, dry_run=dry_run
         )
-        return kind._from_json(await self._writer.act(write))
+        raw = await identity.send_patch(self._reader, self._writer.act, write, self._parent)
+        return kind._from_json(raw)
 
     async def _send(self, verb: Verb, body: T, dry_run: bool) -> T:
         target, data = await self._target(), body.to_dict()
         data["metadata"] = {"name": target.key.name} | data.get("metadata", {})
+        if uid := identity.intended_uid(self._parent, target, self._reader.server):
+            data["metadata"].setdefault("uid", uid)
+            if self._name == "eviction":
+                options = data["deleteOptions"] = data.get("deleteOptions") or {}
+                options["preconditions"] = {"uid": uid} | (options.get("preconditions") or {})
         raw = await self._writer.act(Write(verb=verb, target=target, body=data, dry_run=dry_run))
         # An eviction or a binding is answered with a bare Status.
         is_status = msgspec.json.decode(raw).get("kind") == "Status"

@@ -21,23 +21,26 @@ from ctrlpy.telemetry.logs import get_logger
 log = get_logger(__name__)
 
 
-async def send(writer: Writer, write: Write, *, adopt: bool) -> Entry:
+async def send(writer: Writer, write: Write, *, adopt: bool, owned: bool) -> Entry:
     """`write` is an apply, with the stored object in `before` if there is one."""
     existing = write.before
     if existing is None or write.target.subresource:
         return await writer.change(write)
-    if adopt and (entry := await _Takeover(writer, write, existing).adopt()):
+    takeover = _Takeover(writer, write, existing)
+    if adopt and (entry := await takeover.adopt()):
+        return entry
+    if (adopt or owned) and (entry := await takeover.drop_shared()):
         return entry
     try:
         return await writer.change(write)
     except Invalid as refusal:
-        if entry := await _Takeover(writer, write, existing).repair(refusal, adopt=adopt):
+        if entry := await takeover.repair(refusal, adopt=adopt):
             return entry
         raise
 
 
 class _Takeover:
-    """Its two ways return the applied object, or None if they have changed nothing."""
+    """Its methods return the applied object, or None if they have changed nothing."""
 
     def __init__(self, writer: Writer, write: Write, existing: Entry) -> None:
         self._writer, self._write, self._existing = writer, write, existing
@@ -47,15 +50,23 @@ class _Takeover:
         self._leftovers = Leftovers(self._live, write.body, writer.field_manager)
 
     async def adopt(self) -> Entry | None:
-        if not (taken := self._leftovers.of_predecessors()):
+        shared = self._leftovers.shared_with_predecessors()
+        if not (taken := union([self._leftovers.of_predecessors(), shared])):
             return None
         trial = await self._try(taken)
         if isinstance(trial, Invalid) and (cure := await self._cure(trial, taken)):
             taken, trial = cure
         if isinstance(trial, ApiError):
             log.warning("adopting leaves the former fields in place", error=str(trial))
-            return None
+            return await self._take_if_accepted(shared)
         return await self._take(taken, trial)
+
+    async def drop_shared(self) -> Entry | None:
+        return await self._take_if_accepted(self._leftovers.dropped_but_shared())
+
+    async def _take_if_accepted(self, taken: Fields) -> Entry | None:
+        trial = await self._try(taken) if taken else None
+        return await self._take(taken, trial) if isinstance(trial, Entry) else None
 
     async def repair(self, refusal: Invalid, *, adopt: bool) -> Entry | None:
         ours = adopt or self._leftovers.applied_before

@@ -1,5 +1,6 @@
 """Every write goes through here, so that the cache and the running pass hear of its outcome."""
 
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,16 +11,29 @@ import msgspec
 from ctrlpy.cache.entry import Entry, Header, read_entry, read_header, read_page
 from ctrlpy.cache.listing import accept
 from ctrlpy.client.cluster import Cluster
-from ctrlpy.client.plan import current_plan
-from ctrlpy.client.write import MERGE_PATCH, Effect, Write
+from ctrlpy.client.plan import plan_in_force
+from ctrlpy.client.write import APPLY_PATCH, MERGE_PATCH, Effect, Write
 from ctrlpy.model import Request
 from ctrlpy.model.changes import FieldChange, changes
 from ctrlpy.model.encoding import encode_value
-from ctrlpy.rest import AlreadyExists, ApiError, Conflict, Forbidden, NotFound, Response
+from ctrlpy.rest import (
+    AlreadyExists,
+    ApiError,
+    Conflict,
+    Forbidden,
+    KindNotServed,
+    NotFound,
+    Response,
+)
 from ctrlpy.telemetry.context import OwnWrite, current_pass, write_guard
 
 _METHODS = {"create": "POST", "update": "PUT", "patch": "PATCH", "apply": "PATCH"}
 _encode = msgspec.json.Encoder(enc_hook=encode_value).encode
+_SPECIAL_IN_YAML = re.compile(
+    rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]|\xef\xbb\xbf|\xef\xbf[\xbe\xbf]"
+)
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"(:?)')
+_LONGEST_YAML_KEY = 1000
 
 
 class _OnlyStatus(TypedDict, total=False):
@@ -52,7 +66,8 @@ class Writer:
         )
         response = await self._send(write)
         header = read_header(response.body)
-        entry = read_entry(write.target.resource.gvk, response.body, header)
+        server = self.cluster.connection.config.server
+        entry = read_entry(write.target.resource.gvk, response.body, header, server=server)
         if not write.dry_run:
             self._record(write, entry, header)
             if entry.resource_version != write.based_on:
@@ -109,28 +124,30 @@ class Writer:
             if write.verb not in _METHODS:
                 # Of a deletion that has a body, the server ignores the options in the query.
                 body = body | {"dryRun": ["All"]}
-        elif current_plan.get():
+        elif plan_in_force():
             raise RuntimeError(
                 f"{write.verb} {target}: this client was opened before the dry run, and would "
                 "really write; open it in the pass, or check client.dry_run first"
             )
         whole_collection = write.verb in ("create", "deletecollection") and not target.subresource
+        # A collection is answered with every deleted object, which may be more than we can read.
+        names_only = write.verb == "deletecollection" and not write.dry_run
         try:
             return await self.cluster.connection.request(
                 _METHODS.get(write.verb, "DELETE"),
                 target.collection_path if whole_collection else target.path,
                 action=f"{write.verb} {target}",
                 params=params,
-                body=_encode(body),
+                body=_as_yaml(_encode(body))
+                if write.content_type == APPLY_PATCH
+                else _encode(body),
                 content_type=write.content_type,
-                accept=accept(metadata_only=write.metadata_only),
+                accept=accept(metadata_only=write.metadata_only or names_only, many=names_only),
                 repeatable=write.repeatable or bool(write.based_on),
                 sensitive=gvk.kind == "Secret",
                 before_send=write_guard.get(),
             )
         except BaseException as error:
-            if isinstance(error, NotFound) and write.verb == "create":
-                self.cluster.discovery.forget(gvk)
             if not write.dry_run and _casts_doubt(error, write):
                 self.cluster.cache.doubt(gvk, target.key)
             self._report(write, f"failed with {type(error).__name__}")
@@ -138,6 +155,10 @@ class Writer:
                 # Older servers give no reason when an apply lacks the right to create.
                 text = f'{error.message.rstrip()} cannot create resource "{target.resource.plural}"'
                 raise Forbidden(text, code=error.code, reason=error.reason) from None
+            # What a creation does not find is something that it needs, such as its namespace.
+            creating = whole_collection or (write.verb == "apply" and not target.subresource)
+            if isinstance(error, KindNotServed) or (isinstance(error, NotFound) and not creating):
+                raise await self.cluster.explain_404(error, target) from None
             raise
 
     def _report(
@@ -179,6 +200,16 @@ class Writer:
     def _note_activity(self, write: Write) -> None:
         if write.target.resource.gvk.kind != "Lease":
             self.cluster.last_write = time.monotonic()
+
+
+def _as_yaml(json: bytes) -> bytes:
+    """The server parses an apply as YAML, which treats some characters and long keys specially."""
+
+    def explicit_if_long_key(string: re.Match[bytes]) -> bytes:
+        return b"? " + string[0] if string[1] and len(string[0]) > _LONGEST_YAML_KEY else string[0]
+
+    text = _SPECIAL_IN_YAML.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), json)
+    return _STRING.sub(explicit_if_long_key, text) if len(text) > _LONGEST_YAML_KEY else text
 
 
 def _changes(write: Write, before: Entry | None, after: Entry) -> Sequence[FieldChange] | None:

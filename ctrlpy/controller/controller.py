@@ -27,8 +27,6 @@ from ctrlpy.telemetry import metrics
 from ctrlpy.telemetry.logs import get_logger
 from ctrlpy.workqueue import QueueClosed, WorkItem, WorkQueue
 
-_JOIN_POLL = 0.5
-"""Seconds between looks at whether all kinds of a newly selected namespace are listed."""
 _MOST_MISSING = 10_000
 
 
@@ -62,6 +60,8 @@ class Controller:
         self.watch.on_left.append(self.forget_foreign)
         self._missing: OrderedDict[Request, None] = OrderedDict()
         """The latest keys of others' shards that had no object, for which no list would ask."""
+        self._held_back: dict[str, set[Request]] = {}
+        """By namespace, the keys that wait until every watched kind is listed there."""
         self._announced: list[str] = []
         self._stopping = False
         self._tried: set[Request] = set()
@@ -98,6 +98,7 @@ class Controller:
             return
         async with anyio.create_task_group() as feeding:
             await feeding.start(self.feed.run)
+            feeding.start_soon(self._release_held_back)
             self.started = True
             self._log.debug("controller started", workers=self.concurrency)
             async with anyio.create_task_group() as workers:
@@ -147,6 +148,19 @@ class Controller:
         await self._cluster.cache.state.until(able)
         return not self._stopping
 
+    def _holds_back(self, namespace: str) -> bool:
+        return any(watch.holds_back(namespace) for _, watch in self.feed.watches)
+
+    async def _release_held_back(self) -> None:
+        def readable() -> list[str]:
+            return [each for each in self._held_back if not self._holds_back(each)]
+
+        while True:
+            await self._cluster.cache.state.until(readable)
+            for namespace in readable():
+                for key in self._held_back.pop(namespace):
+                    self.queue.add(key, reason="start", fresh=False)
+
     async def _work(self) -> None:
         task = asyncio.current_task()
         assert task is not None
@@ -187,8 +201,8 @@ class Controller:
 
     def _admit(self, item: WorkItem[Request]) -> bool:
         key = item.key
-        if any(key.namespace in watch.joining for _, watch in self.feed.watches):
-            self.queue.add(key, reason="start", after=_JOIN_POLL, fresh=False)
+        if self._holds_back(key.namespace):
+            self._held_back.setdefault(key.namespace, set()).add(key)
             return False
         if self._cluster.dry_run:
             # Nothing that a dry pass writes is stored, so a second would only plan it again.

@@ -13,7 +13,7 @@ from ctrlpy.controller.reconciler import Reconciler, Result, TerminalError, seco
 from ctrlpy.model import DecodeError, Request, Resource
 from ctrlpy.patch import PatchHelper
 from ctrlpy.patch.baseline import Baseline
-from ctrlpy.rest import Conflict, NotFound
+from ctrlpy.rest import Conflict, KindNotServed, NotFound
 from ctrlpy.telemetry.context import Pass
 
 
@@ -80,6 +80,8 @@ async def _save(helper: PatchHelper) -> bool:
     """False if the object is gone."""
     try:
         await helper.patch()
+    except KindNotServed:
+        raise
     except NotFound:
         return False
     except Conflict as error:

@@ -1,6 +1,5 @@
 """All that surrounds a pass: finding its object, its context, its span and its record."""
 
-import asyncio
 import os
 import time
 from typing import TYPE_CHECKING
@@ -10,9 +9,11 @@ from ctrlpy.client.cluster import Cluster
 from ctrlpy.client.reader import Reader
 from ctrlpy.controller import passes
 from ctrlpy.controller.outcomes import describe, for_event
-from ctrlpy.controller.reconciler import Result, TerminalError, overrides
+from ctrlpy.controller.reconciler import Result, RetryError, TerminalError, overrides
 from ctrlpy.model import Request
+from ctrlpy.rest import Unavailable
 from ctrlpy.telemetry import metrics, tracing
+from ctrlpy.telemetry.containment import UserCode
 from ctrlpy.telemetry.context import Pass, current_pass
 from ctrlpy.workqueue import WorkItem
 
@@ -59,16 +60,16 @@ class Runner:
             with controller.feed.muting_echoes(key, running):
                 controller.reconciler.log.debug("pass started", triggers=item.reasons)
                 entry = await self._find(key)
-                result = await self._call(key, entry, running)
+                with UserCode():
+                    result = await self._call(key, entry, running)
             controller.outcomes.succeeded(key, result, exists=entry is not None)
         except Exception as error:
-            failure = self._failed(key, entry, running, error)
-        except asyncio.CancelledError:
-            # Awaiting a task that someone cancelled raises this too, and must not end the worker.
-            task = asyncio.current_task()
-            if task is None or task.cancelling():
-                raise
-            failure = self._failed(key, entry, running, RuntimeError("it awaited a cancelled task"))
+            try:
+                failure = self._failed(key, entry, running, error)
+            except Exception:
+                # Even looking at a stranger's exception can raise.
+                plain = RetryError(f"{type(error).__name__}, which cannot be shown")
+                failure = self._failed(key, entry, running, plain)
         seconds = time.monotonic() - began
         self._seconds.observe(seconds)
         next_in = controller.queue.due_in(key)
@@ -95,6 +96,8 @@ class Runner:
         await watch.wait_readable()
         if watch.resource and watch.resource.namespaced and not key.namespace:
             raise ValueError(f"the key {key} needs a namespace: check the map function or source")
+        if watch.holds_back(key.namespace):
+            raise Unavailable(f"the namespace {key.namespace} cannot be listed at the moment")
         entry = self._controller.entry(key)
         if entry and not all(informer.ordered for informer in watch.informers.values()):
             metadata_only = watch.scope.metadata_only

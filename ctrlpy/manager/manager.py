@@ -15,7 +15,7 @@ import anyio
 from ctrlpy.cache.signal import Signal
 from ctrlpy.client import Client
 from ctrlpy.client.cluster import Cluster
-from ctrlpy.client.plan import Plan, PlannedWrite, current_plan
+from ctrlpy.client.plan import Plan, PlannedWrite, planning
 from ctrlpy.client.traced import connection_to
 from ctrlpy.controller.declaration import SetupError
 from ctrlpy.controller.permissions import Permission
@@ -148,13 +148,12 @@ class Manager(Assembly):
         """Returns after `stop`. Raises `LeadershipLost` if the Lease is lost."""
         self._require_not_run()
         self._ran = True
-        token = current_plan.set(self._plan)
         try:
-            await self._run()
+            with planning(self._plan):
+                await self._run()
         except BaseExceptionGroup as group:
             raise _only_member(group) from None
         finally:
-            current_plan.reset(token)
             if self._webhooks:
                 self._webhooks._unbind()
             self._stopping = True

@@ -18,7 +18,7 @@ def add_checks(
     health: Health, cache: Cache, controllers: Sequence[Controller], duties: Duties
 ) -> None:
     health.add_readiness("informer-sync", partial(check_watches, cache))
-    health.add_readiness("controllers", partial(check_controllers, controllers))
+    health.add_readiness("controllers", partial(check_controllers, cache, controllers))
     if duties.elector:
         health.add_readiness("leader-election", partial(check_election, duties))
 
@@ -32,10 +32,14 @@ async def check_watches(cache: Cache) -> None:
     _fail_on(watch_errors(cache) + [f"{watch.scope} is not synced yet" for watch in unsynced])
 
 
-async def check_controllers(controllers: Sequence[Controller]) -> None:
+async def check_controllers(cache: Cache, controllers: Sequence[Controller]) -> None:
     faults = []
     for controller in controllers:
-        denials = (each.message for each in controller.outcomes.failing.values() if each.denied)
+        denials = (
+            failure.message
+            for key, failure in controller.outcomes.failing.items()
+            if failure.denied and key.namespace not in cache.namespaces.terminating
+        )
         messages = [next(denials, None), *controller.feed.source_errors.values()]
         faults += [f"{controller.name}: {message}" for message in messages if message]
     _fail_on(faults)

@@ -63,10 +63,10 @@ def managers_of(obj: Mapping[str, Any], path: Path) -> Iterator[str]:
 
 def _content(metadata: Any) -> dict[str, Any]:
     content = {key: value for key, value in (metadata or {}).items() if key not in _BOOKKEEPING}
-    if annotations := content.pop("annotations", None):
-        kept = {key: value for key, value in annotations.items() if not key.startswith(_DIGESTS)}
-        content["annotations"] = kept or None
-    return content
+    annotations = content.get("annotations") or {}
+    content["annotations"] = {k: v for k, v in annotations.items() if not k.startswith(_DIGESTS)}
+    # The server stores no empty list or map in metadata.
+    return {key: value for key, value in content.items() if value not in ({}, [])}
 
 
 def _compare(path: Path, old: Any, new: Any, found: list[FieldChange]) -> None:

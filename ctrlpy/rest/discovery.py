@@ -2,12 +2,13 @@
 
 import asyncio
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
 import msgspec
 
-from ctrlpy.model import GroupVersionKind
+from ctrlpy.model import GroupVersionKind, Resource
 from ctrlpy.rest.connection import Connection
 from ctrlpy.rest.errors import KindNotServed, NotFound, Unavailable
 
@@ -22,6 +23,9 @@ class ApiResource:
     plural: str
     namespaced: bool
     subresources: frozenset[str] = frozenset()
+    watchable: bool = True
+    namesakes: tuple[str, ...] = ()
+    """The plurals of other resources that have the same kind."""
 
     def path(
         self, namespace: str | None = None, name: str | None = None, subresource: str | None = None
@@ -46,6 +50,10 @@ class _Entry(msgspec.Struct):
     name: str
     kind: str = ""
     namespaced: bool = False
+    verbs: list[str] | None = None
+
+    def allows(self, verb: str) -> bool:
+        return not self.verbs or verb in self.verbs
 
 
 class _ResourceList(msgspec.Struct):
@@ -119,17 +127,37 @@ class Discovery:
         except msgspec.DecodeError as error:
             raise Unavailable(f"{action}: the answer is not a resource list: {error}") from None
         paths = [entry.name.partition("/") for entry in entries]
-        return {
-            entry.kind: ApiResource(
-                gvk=GroupVersionKind(gvk.group, gvk.version, entry.kind),
+        by_kind: dict[GroupVersionKind, list[_Entry]] = {}
+        for entry in entries:
+            if "/" not in entry.name:
+                by_kind.setdefault(gvk._replace(kind=entry.kind), []).append(entry)
+        resources = {}
+        for kind, candidates in by_kind.items():
+            entry = _choose(kind, candidates)
+            resources[kind.kind] = ApiResource(
+                gvk=kind,
                 plural=entry.name,
                 namespaced=entry.namespaced,
                 subresources=frozenset(sub for of, _, sub in paths if sub and of == entry.name),
+                watchable=entry.allows("watch"),
+                namesakes=tuple(each.name for each in candidates if each is not entry),
             )
-            # Where two resources have one kind, the first wins.
-            for entry in reversed(entries)
-            if "/" not in entry.name
-        }
+        return resources
+
+
+def _choose(gvk: GroupVersionKind, candidates: list[_Entry]) -> _Entry:
+    """Prefer one that stores objects, then a class's plural, then the last as kubectl does."""
+    if len(candidates) == 1:
+        return candidates[0]
+    declared = set(_declared_plurals(Resource, gvk))
+    return max(reversed(candidates), key=lambda each: (each.allows("list"), each.name in declared))
+
+
+def _declared_plurals(base: type[Resource], gvk: GroupVersionKind) -> Iterator[str]:
+    for kind in base.__subclasses__():
+        if hasattr(kind, "definition") and kind.definition.gvk == gvk:
+            yield kind.definition.plural
+        yield from _declared_plurals(kind, gvk)
 
 
 def _root(gvk: GroupVersionKind) -> str:

@@ -180,3 +180,13 @@ async def test_an_unstructured_object_of_a_cluster_scoped_kind_needs_no_namespac
     first = await client.apply(wanted)
     assert first.namespace == ""
     assert await client.apply(wanted) == first
+
+
+async def test_any_text_that_create_stores_is_applied_unchanged(client, namespace):
+    await install(client, Gadget)
+    characters = [*range(0x100), *range(0x2000, 0x2070), 0xFEFF, 0xFFFD, 0xFFFE, 0xFFFF, 0x1F600]
+    text = "".join(f" {chr(each)} " for each in characters) + '\n--- # \\u0041 "a":'
+    data = {"text": text, text: "as a key", "k" * 1024: "long", "<<": "merge", "~": "null"}
+    created = await client.create(named(Gadget, "created", namespace, spec={"data": data}))
+    applied = await client.apply(named(Gadget, "applied", namespace, spec={"data": data}))
+    assert applied.spec.data == created.spec.data == data

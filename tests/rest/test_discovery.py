@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from ctrlpy import Client, Config, Resource
 from ctrlpy.model import GroupVersionKind
 from ctrlpy.rest import ApiResource, Discovery, KindNotServed, Unavailable
 from ctrlpy.testing import eventually
@@ -94,3 +95,29 @@ def test_names_are_quoted_and_need_their_namespace():
     assert pods.path("a", "x:y z?#\n") == "/api/v1/namespaces/a/pods/x:y%20z%3F%23%0A"
     with pytest.raises(ValueError, match="needs a namespace"):
         pods.path(None, "b")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+async def test_of_two_resources_with_one_kind_the_stored_one_is_used(order, namespace, proxy):
+    class Stored(Resource, group="twins.example.com", version="v1", kind="Twin"):
+        pass
+
+    class Processed(Stored, plural="processed"):
+        pass
+
+    resources = [
+        {"name": "processed", "kind": "Twin", "namespaced": True, "verbs": ["create"]},
+        {"name": "legacy", "kind": "Twin", "namespaced": True, "verbs": ["create", "list"]},
+        {"name": "twins", "kind": "Twin", "namespaced": True, "verbs": ["create", "list"]},
+    ]
+    proxy.respond(200, path="/apis/twins.example.com/v1/namespaces", body={"metadata": {}})
+    proxy.respond(200, path="/apis/twins.example.com/v1", body={"resources": resources[::order]})
+    async with Client.connect(Config.load(kubeconfig=proxy.kubeconfig)) as client:
+        await client.list(Stored, namespace=namespace)
+        await client.create(Stored(metadata={"name": "a", "namespace": namespace}))
+        await client.create(Processed(metadata={"name": "a", "namespace": namespace}))
+    assert [each.path.rpartition("/")[2] for each in proxy.requests[1:]] == [
+        "twins",
+        "twins",
+        "processed",
+    ]
