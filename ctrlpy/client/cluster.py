@@ -69,6 +69,8 @@ class Cluster:
         One of several API servers may not know a CRD or its subresource yet, and a 404 can also
         be about another object, such as the Role of a RoleBinding.
         """
+        if self.dry_run and target.resource.gvk in self.dry_run.kinds:
+            return NotFound(error.message, code=404, reason="NotFound")
         if not isinstance(error, KindNotServed):
             if not _says_gone(error, target):
                 return ApiError(error.message, code=404, reason=error.reason, details=error.details)

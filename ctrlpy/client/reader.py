@@ -74,7 +74,7 @@ class Reader:
                 accept=accept(metadata_only=metadata_only),
             )
         except NotFound as error:
-            if (meaning := await self._cluster.explain_404(error, target)) is error:
+            if type(meaning := await self._cluster.explain_404(error, target)) is NotFound:
                 return None
             raise meaning from None
         entry = read_entry(gvk, response.body, server=self.server)
