@@ -3,10 +3,14 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 from ctrlpy.manifests import errors, scalars
 from ctrlpy.manifests.errors import ManifestError
+
+if TYPE_CHECKING:
+    from ctrlpy.manifests.yaml_reader import Intercept
 
 _SPACE = re.compile(r"[ \t\n]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -37,29 +41,51 @@ def read_documents(text: str, source: str) -> list[tuple[int, Any]]:
     not_json = None
     if text.lstrip().startswith("{"):
         try:
-            return list(_read_json(text, source))
+            return list(_read_json(text, source, errors.MAX_VALUES))
         except json.JSONDecodeError as error:
-            not_json = ManifestError(f"invalid JSON: {error.msg}", source, error.lineno)
+            not_json = error
 
     from ctrlpy.manifests.yaml_reader import read_yaml
 
-    try:
+    with _likelier_fault(not_json, source):
         return list(read_yaml(text, source))
+
+
+def first_document(text: str, source: str, intercept: "Intercept", max_values: int) -> Any:
+    """The first document, or None if it is empty. What follows it is not parsed."""
+    not_json = None
+    if text.lstrip().startswith("{"):
+        try:
+            return next(_read_json(text, source, max_values))[1]
+        except json.JSONDecodeError as error:
+            not_json = error
+
+    from ctrlpy.manifests.yaml_reader import read_yaml
+
+    with _likelier_fault(not_json, source):
+        found = read_yaml(text, source, intercept, skip_empty=False, max_values=max_values)
+        return next(found, (1, None))[1]
+
+
+@contextmanager
+def _likelier_fault(not_json: json.JSONDecodeError | None, source: str) -> Iterator[None]:
+    """If YAML fails too, the reader that got further is the one the text was written for."""
+    try:
+        yield
     except ManifestError as error:
-        # The reader that got further is the one the text was written for.
-        if not_json and (not_json.line or 0) >= (error.line or 0) and "limit" not in error.problem:
-            raise not_json from None
+        if not_json and not_json.lineno >= (error.line or 0) and "limit" not in error.problem:
+            raise ManifestError(f"invalid JSON: {not_json.msg}", source, not_json.lineno) from None
         raise
 
 
-def _read_json(text: str, source: str) -> Iterator[tuple[int, Any]]:
+def _read_json(text: str, source: str, max_values: int) -> Iterator[tuple[int, Any]]:
     values = 0
 
     def checked(value: Any, depth: int) -> Any:
         nonlocal values
         values += 1
-        if values > errors.MAX_VALUES:
-            raise ValueError(errors.TOO_MANY)
+        if values > max_values:
+            raise ValueError(errors.too_many(max_values))
         if isinstance(value, str):
             return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
         if not isinstance(value, dict | list):

@@ -4,10 +4,16 @@ MAX_SIZE = 16 * 2**20
 MAX_DEPTH = 100
 MAX_VALUES = 500_000
 MAX_ALIAS_VALUES = 100_000
+MAX_TAG_DIRECTIVES = 1024
+MAX_LIST_TYPE = 1024
+MAX_OBJECTS = 50_000
 
 TOO_LARGE = f"larger than the limit of {MAX_SIZE // 2**20} MiB; split it into smaller files"
 TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
-TOO_MANY = f"holds more than the limit of {MAX_VALUES:,} values; split it into smaller files"
+
+
+def too_many(limit: int, what: str = "values") -> str:
+    return f"holds more than the limit of {limit:,} {what}; split it into smaller files"
 
 
 class ManifestError(ValueError):

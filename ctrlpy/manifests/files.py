@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,9 @@ from ctrlpy.manifests.errors import ManifestError
 
 SUFFIXES = (".yaml", ".yml", ".json")
 TEMPLATE_SUFFIX = ".j2"
+
+# kubectl splits a file at these lines before it parses, so a comment needs no space before it.
+_SEPARATOR = re.compile(r"^---(?=#)", re.MULTILINE)
 
 # The UTF-32 marks come first, because the little-endian one starts with that of UTF-16.
 _ENCODINGS = (
@@ -75,12 +79,16 @@ def read_text(file: Path) -> str:
         raise _unreadable(error, file) from None
     if len(data) > errors.MAX_SIZE:
         raise ManifestError(errors.TOO_LARGE, str(file))
+    return _SEPARATOR.sub("--- ", decode_text(data, str(file)))
+
+
+def decode_text(data: bytes, source: str) -> str:
     encoding = _encoding(data)
     try:
         return normalize(data.decode(encoding))
     except UnicodeDecodeError as error:
         line = data[: error.start].decode(encoding, errors="replace").count("\n") + 1
-        raise ManifestError(f"not valid {encoding}; save it as UTF-8", str(file), line) from None
+        raise ManifestError(f"not valid {encoding}; save it as UTF-8", source, line) from None
 
 
 def _encoding(data: bytes) -> str:

@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ctrlpy.manifests import errors
 from ctrlpy.manifests.documents import read_documents
 from ctrlpy.manifests.errors import ManifestError
 from ctrlpy.manifests.files import find_files, is_template, read_text
@@ -55,11 +56,14 @@ def _load_file(file: Path) -> list[Unstructured]:
         raise ManifestError("this is a template; read it with render(), not load()", source)
     # kubectl ends the last line too, which shows in a block scalar at the end of the file.
     text = read_text(file).removesuffix("\n") + "\n"
-    return [
-        _object(item, source, line)
+    items = [
+        (item, line)
         for line, document in read_documents(text, source)
         for item in _items(document, source, line)
     ]
+    if len(items) > errors.MAX_OBJECTS:
+        raise ManifestError(errors.too_many(errors.MAX_OBJECTS, "objects"), source)
+    return [_object(item, source, line) for item, line in items]
 
 
 def _is_list(document: dict[str, Any]) -> bool:
@@ -79,11 +83,14 @@ def _items(document: Any, source: str, line: int) -> Iterator[dict[str, Any]]:
     items = document.get("items")
     if not isinstance(items, list | None):
         raise ManifestError("the items of a List must be written out as a list", source, line)
+    kind, version = document["kind"].removesuffix("List"), document.get("apiVersion")
     for item in items or ():
         if isinstance(item, dict) and not item.get("kind") and not item.get("apiVersion"):
             # The server leaves both out of the items of a typed list.
-            kind = document["kind"].removesuffix("List")
-            item = {**item, "apiVersion": document.get("apiVersion"), "kind": kind}
+            if len(kind) + len(str(version)) > errors.MAX_LIST_TYPE:
+                limit = f"the limit of {errors.MAX_LIST_TYPE:,} characters"
+                raise ManifestError(f"the apiVersion and kind of a List pass {limit}", source, line)
+            item = {**item, "apiVersion": version, "kind": kind}
         yield from _items(item, source, line)
 
 

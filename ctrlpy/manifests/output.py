@@ -191,7 +191,7 @@ class Output:
         self._values += 1
         self._characters += characters
         if self._values > 2 * errors.MAX_VALUES:
-            raise RefusalError(f"the output {errors.TOO_MANY}")
+            raise RefusalError(f"the output {errors.too_many(errors.MAX_VALUES)}")
         if self._characters > 2 * errors.MAX_SIZE:
             raise RefusalError(f"the output is {errors.TOO_LARGE}")
 

@@ -19,17 +19,18 @@ def _spellings(*words: str) -> list[str]:
     return [form for word in words for form in (word, word.title(), word.upper())]
 
 
+NULLS = frozenset(_spellings("", "~", "null"))
 _WORDS: dict[str, Scalar] = {
     **dict.fromkeys(_spellings("y", "yes", "on", "true"), True),
     **dict.fromkeys(_spellings("n", "no", "off", "false"), False),
-    **dict.fromkeys(_spellings("", "~", "null")),
+    **dict.fromkeys(NULLS),
     **dict.fromkeys(_spellings(".inf", "+.inf"), math.inf),
     **dict.fromkeys(_spellings("-.inf"), -math.inf),
     **dict.fromkeys((".nan", ".NaN", ".NAN"), math.nan),
 }
 _INTEGER = re.compile(
-    r"([-+]?)(?:0[bB]0*([01]{1,64})|0[oO]?0*([0-7]{1,22})"
-    r"|(0|[1-9][0-9]{0,19})|0[xX]0*([0-9a-fA-F]{1,16}))"
+    r"([-+]?)(?:0[bB](?=.)0*+([01]{0,64})|0[oO]?(?=.)0*+([0-7]{0,22})"
+    r"|(0|[1-9][0-9]{0,19})|0[xX](?=.)0*+([0-9a-fA-F]{0,16}))"
 )
 _BASES = {2: 2, 3: 8, 4: 10, 5: 16}
 _FLOAT = re.compile(r"[-+]?(?:\.[0-9]++|[0-9]++(?:\.[0-9]*+)?)(?:[eE][-+]?[0-9]++)?")
@@ -43,6 +44,8 @@ def plain(text: str) -> Scalar:
         return _WORDS[text]
     if text[0] not in "0123456789+-.":
         return text
+    if len(text) < 19 and text.isascii() and text.isdigit() and (text[0] != "0" or text == "0"):
+        return int(text)
     if text[0] == ".":
         return _finite(text, text) if _FRACTION.fullmatch(text) else text
     digits = text.replace("_", "")
@@ -51,7 +54,7 @@ def plain(text: str) -> Scalar:
         digits = f"{digits[2]}0b{digits[3:]}"
     if match := _INTEGER.fullmatch(digits):
         group = match.lastindex or 0
-        number = int(match[1] + match[group], _BASES[group])
+        number = int(f"{match[1]}0{match[group]}", _BASES[group])
         if number in INT64 or (not match[1] and number < 2**64):
             return number
     return _finite(digits, text) if _FLOAT.fullmatch(digits) else text
@@ -107,7 +110,11 @@ def _float_key(value: float) -> str:
     single = _single(value)
     if math.isinf(single):
         return ".inf" if value > 0 else "-.inf"
-    forms = (f"{single:.{places}e}" for places in range(9))
+    # Single precision keeps any six digits, except in the numbers that are closest to zero.
+    keeps_six = abs(single) > 1e-37
+    if keeps_six and _single(float(short := f"{single:g}")) == single:
+        return short
+    forms = (f"{single:.{places}e}" for places in range(6 if keeps_six else 0, 9))
     shortest = next(form for form in forms if _single(float(form)) == single)
     return f"{Decimal(shortest):f}" if -4 <= int(shortest.partition("e")[2]) < 6 else shortest
 

@@ -20,6 +20,8 @@ _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
 # The pure Python parser ends some of its messages with a piece of the input.
 _QUOTED_INPUT = re.compile(r", but (?:found|got) .*|(?<=character) ['\"].*|(?<=handle) ['\"].*")
+_BREAKS = "\n\r\x85\u2028\u2029"
+_TAG_DIRECTIVE = re.compile(f"%TAG(?<![^{_BREAKS}\ufeff]%TAG)[^{_BREAKS}]*")
 _HINTS = {
     r"^ *\t": "must be indented with spaces, not tabs",
     r"(^|:) *\xa0": "has a no-break space in place of a space",
@@ -35,19 +37,37 @@ class _Anchor(NamedTuple):
 
 
 def read_yaml(
-    text: str, source: str, intercept: Intercept | None = None
+    text: str,
+    source: str,
+    intercept: Intercept | None = None,
+    *,
+    skip_empty: bool = True,
+    max_values: int = errors.MAX_VALUES,
 ) -> Iterator[tuple[int, Any]]:
-    """Each document that is not empty, with the line it starts on."""
+    """Each document, with the line it starts on."""
     if found := _UNPRINTABLE.search(text):
         line = text.count("\n", 0, found.start()) + 1
         raise ManifestError("holds a control character, which YAML forbids", source, line)
-    reader = _Reader(text, intercept)
+    _check_tag_directives(text, source)
+    reader = _Reader(text, intercept, max_values)
     try:
-        yield from reader.documents()
+        for line, value in reader.documents():
+            if value is not None or not skip_empty:
+                yield line, value
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, source) from None
     except ValueError as error:
         raise ManifestError(str(error), source, reader.line) from None
+
+
+def _check_tag_directives(text: str, source: str) -> None:
+    """The parser searches these for every tag, and copies the prefix that it finds."""
+    characters = 0
+    for found in _TAG_DIRECTIVE.finditer(text):
+        characters += len(found[0])
+        if characters > errors.MAX_TAG_DIRECTIVES:
+            problem = f"%TAG lines pass the limit of {errors.MAX_TAG_DIRECTIVES:,} characters"
+            raise ManifestError(problem, source, text.count("\n", 0, found.start()) + 1)
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> ManifestError:
@@ -65,21 +85,27 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> Manife
     if mark is None:
         return ManifestError(problem, source)
     index = min(mark.line, len(lines) - 1)
+    return ManifestError(problem + likely_cause(lines, index), source, index + 1)
+
+
+def likely_cause(lines: list[str], index: int) -> str:
+    """A clause that names a common slip at or just above a line, or else nothing."""
     # A fault is often noticed a line or two after its cause.
     for near in range(index, max(index - 3, -1), -1):
         for pattern, hint in _HINTS.items():
             if re.search(pattern, lines[near][:1000]):
-                return ManifestError(f"{problem}; line {near + 1} {hint}", source, index + 1)
-    return ManifestError(problem, source, index + 1)
+                return f"; line {near + 1} {hint}"
+    return ""
 
 
 class _Reader:
-    def __init__(self, text: str, intercept: Intercept | None) -> None:
+    def __init__(self, text: str, intercept: Intercept | None, max_values: int) -> None:
         self._next: Callable[[], Any] = _Parser(text).get_event
         self._intercept = intercept
         self._anchors: dict[str, _Anchor] = {}
         self._event: Any = None
         self._values = 0
+        self._max_values = max_values
         self._characters = 0
         self._alias_values = 0
 
@@ -92,8 +118,7 @@ class _Reader:
             if type(event) is yaml.DocumentStartEvent:
                 self._anchors.clear()
                 first = self._next()
-                if (value := self._value(first, 0)) is not None:
-                    yield first.start_mark.line + 1, value
+                yield first.start_mark.line + 1, self._value(first, 0)
 
     def _value(self, event: Any, depth: int) -> Any:
         value = self._node(event, depth)
@@ -102,8 +127,8 @@ class _Reader:
     def _node(self, event: Any, depth: int) -> Any:
         self._event = event
         self._values += 1
-        if self._values > errors.MAX_VALUES:
-            raise ValueError(errors.TOO_MANY)
+        if self._values > self._max_values:
+            raise ValueError(errors.too_many(self._max_values))
         kind = type(event)
         if kind is yaml.AliasEvent:
             return self._alias(event.anchor, depth)
@@ -128,7 +153,8 @@ class _Reader:
     def _scalar(self, event: Any) -> Any:
         text = event.value
         self._characters += len(text)
-        if self._intercept and (stand_in := self._intercept(text, event.style or "", event.tag)):
+        stand_in = self._intercept(text, event.style or "", event.tag) if self._intercept else None
+        if stand_in is not None:
             return stand_in
         if event.tag:
             return scalars.tagged(text, event.tag)

@@ -11,6 +11,7 @@ from ctrlpy.pki.certificates import Leaf, read_bundle
 from ctrlpy.pki.errors import PkiError
 
 _MAX_SIZE = 2**20
+_MAX_URL = 4096
 _TEMPLATE = """\
 apiVersion: v1
 kind: Config
@@ -43,6 +44,9 @@ def server_url(host: str, port: int) -> str:
 
 
 def _check_server(server: str) -> None:
+    # Parsing a URL normalises its Unicode, which can take quadratic time.
+    if len(server) > _MAX_URL:
+        raise PkiError(f"the kubeconfig's server is over the limit of {_MAX_URL:,} characters")
     try:
         url = urlsplit(server)
         valid = url.scheme == "https" and url.hostname and url.port != 0
@@ -88,15 +92,17 @@ class Kubeconfig:
     @classmethod
     def from_yaml(cls, text: bytes | str) -> Self:
         """Reads the current context. It opens no file and runs no command that the text names."""
-        import yaml
+        from ctrlpy.manifests.client_config import parse_client_config
+        from ctrlpy.manifests.errors import ManifestError
 
         if len(text) > _MAX_SIZE:
             raise PkiError("the kubeconfig is larger than the limit of 1 MiB")
         try:
-            # This loader keeps every scalar a string, and is Python, so nesting cannot crash it.
-            config = yaml.load(text, yaml.BaseLoader)
-        except (yaml.YAMLError, RecursionError, ValueError):
-            raise PkiError("the kubeconfig is not valid YAML") from None
+            config = parse_client_config(text, source="kubeconfig", untrusted=True)
+        except ManifestError as error:
+            where = f" at line {error.line}" if error.line else ""
+            problem = error.problem.removeprefix("invalid YAML: ")
+            raise PkiError(f"the kubeconfig is not valid YAML{where}: {problem}") from None
         context = _entry(config, "context", _text(config, "current-context"))
         cluster = _entry(config, "cluster", _text(context, "cluster"))
         user = _entry(config, "user", _text(context, "user"))
@@ -130,7 +136,8 @@ def _base64(blob: bytes) -> str:
 
 
 def _entry(config: dict[str, Any], kind: str, name: str) -> Any:
-    for entry in config.get(f"{kind}s", ()):
+    entries = config.get(f"{kind}s")
+    for entry in entries if isinstance(entries, list) else ():
         if isinstance(entry, dict) and entry.get("name") == name:
             return entry.get(kind)
     raise PkiError(f"the kubeconfig lacks the {kind} that it refers to")

@@ -11,6 +11,7 @@ import time
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 
+from ctrlpy.rest.auth_providers import provider_token
 from ctrlpy.rest.errors import ConfigError, Unauthorized
 from ctrlpy.rest.exec_plugin import Issued, run_plugin
 from ctrlpy.rest.settings import Cluster, Pairs, User, bearer, header_value, read_file, read_pem
@@ -36,7 +37,7 @@ class Credentials:
         agent = f"{_user_agent()} {user.agent}".rstrip()
         self._fixed_headers = (("User-Agent", agent), *user.impersonation)
         if cluster.server.startswith("http:"):
-            if user.authorization or user.token_file or user.plugin or user.certificate:
+            if user.authorization or user.token_file or user.certificate or _has_issuer(user):
                 log.warning("Credentials are not sent over plain HTTP", server=cluster.server)
             user = User()
         self._user = user
@@ -44,13 +45,14 @@ class Credentials:
         self._tls_inputs: tuple[bytes | None, ...] = ()
         self._issued: Issued | None = None
         self._issued_until = 0.0
+        self._rejected_token: str | None = None
         self._reread_at = 0.0
         self._renewal: asyncio.Task[Identity | str] | None = None
 
     def open(self) -> None:
         """Read the files, so that a mistake in them is a ConfigError at the start."""
         self._identity = self._build(self._authorization_from_files())
-        if not (self._user.plugin or self._user.authorization_hook):
+        if not (_has_issuer(self._user) or self._user.authorization_hook):
             self._reread_at = time.monotonic() + self._timers.credentials
 
     async def close(self) -> None:
@@ -60,7 +62,7 @@ class Credentials:
 
     async def current(self, action: str) -> Identity:
         """Credentials that are not known to be out of date."""
-        if self._identity and time.monotonic() < self._reread_at and not self._plugin_is_due():
+        if self._identity and time.monotonic() < self._reread_at and not self._issue_is_due():
             return self._identity
         return await self._renewed(action)
 
@@ -69,12 +71,13 @@ class Credentials:
         if self._identity == failed:
             self._reread_at = 0
             if rejected:
+                self._rejected_token = self._issued.token if self._issued else None
                 self._issued_until = 0
         return await self.current(action) != failed
 
-    def _plugin_is_due(self) -> bool:
+    def _issue_is_due(self) -> bool:
         # Expiry is by the wall clock, which also runs while the machine sleeps.
-        return self._user.plugin is not None and time.time() >= self._issued_until
+        return _has_issuer(self._user) and time.time() >= self._issued_until
 
     async def _renewed(self, action: str) -> Identity:
         if self._renewal is None or self._renewal.done():
@@ -94,7 +97,7 @@ class Credentials:
         try:
             self._identity = self._build(authorization or self._authorization_from_files())
         except ConfigError as error:
-            if self._identity is None or self._user.plugin or self._user.authorization_hook:
+            if self._identity is None or _has_issuer(self._user) or self._user.authorization_hook:
                 self._issued_until = 0
                 return str(error)
             # Files are briefly missing or mismatched in the middle of a rotation.
@@ -111,16 +114,27 @@ class Credentials:
                 # Its message may quote a token endpoint's answer.
                 raise ConfigError(f"the refresh hook raised {type(error).__name__}") from None
             return authorization and header_value(authorization, "the Configuration's token")
-        if self._user.plugin and self._plugin_is_due():
-            issued = await run_plugin(self._user.plugin, self._cluster, self._timers.exec_plugin)
-            self._issued, self._issued_until = issued, math.inf
-            if issued.expiration_timestamp:
-                expiry = issued.expiration_timestamp.timestamp()
-                # A little early, so that it does not expire on the way.
-                self._issued_until = expiry - min(10, max(0, expiry - time.time()) / 10)
+        timeout = self._timers.exec_plugin
+        if self._user.plugin and self._issue_is_due():
+            issued = await run_plugin(self._user.plugin, self._cluster, timeout)
+            expires = issued.expiration_timestamp
+            self._keep(issued, expires.timestamp() if expires else math.inf)
+        if self._user.provider and self._issue_is_due():
+            # A server that is starting rejects good tokens, so one is set aside only once.
+            rejected, self._rejected_token = self._rejected_token, None
+            token, expiry = await provider_token(
+                self._user.provider, rejected=rejected, timeout=timeout
+            )
+            self._keep(Issued(token=token), expiry)
         if self._issued and self._issued.token:
-            return bearer(self._issued.token, "the exec plugin's token")
+            issuer = "exec plugin" if self._user.plugin else "auth-provider"
+            return bearer(self._issued.token, f"the {issuer}'s token")
         return None
+
+    def _keep(self, issued: Issued, expiry: float) -> None:
+        self._issued = issued
+        # It is renewed a little early, so that it does not expire on the way.
+        self._issued_until = expiry - min(10, max(0, expiry - time.time()) / 10)
 
     def _authorization_from_files(self) -> str | None:
         path = self._user.token_file
@@ -152,6 +166,11 @@ class Credentials:
             self._tls_inputs = (ca, certificate, key)
         proof = (("Authorization", authorization),) if authorization else ()
         return Identity(self._fixed_headers + proof, tls)
+
+
+def _has_issuer(user: User) -> bool:
+    """Whether the credentials come from a plugin or an auth provider, and so expire."""
+    return user.plugin is not None or user.provider is not None
 
 
 def _user_agent() -> str:

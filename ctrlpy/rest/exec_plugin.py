@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import os
-import re
 import signal
 import subprocess
 from contextlib import suppress
@@ -12,12 +11,13 @@ from typing import Any
 
 import msgspec
 
+from ctrlpy.manifests.client_config import parse_client_config
+from ctrlpy.manifests.errors import ManifestError
 from ctrlpy.rest.errors import ConfigError
+from ctrlpy.rest.plugin_stderr import PluginStderr
 from ctrlpy.rest.settings import Cluster, ExecPlugin, read_pem
 
 _MAX_OUTPUT = 1 << 20
-_STDERR_TAIL = 1024
-_TOKEN_LIKE = re.compile(r"[\w+/=.~-]{24,}")
 
 
 class Issued(msgspec.Struct, rename="camel"):
@@ -36,17 +36,17 @@ class _ExecCredential(msgspec.Struct, rename="camel"):
 
 
 class _Output(asyncio.SubprocessProtocol):
-    """Keeps the start of standard output and the end of standard error, however much comes."""
+    """Keeps the start of standard output, however much comes."""
 
-    def __init__(self) -> None:
+    def __init__(self, plugin: ExecPlugin) -> None:
         self.stdout = bytearray()
-        self.stderr = b""
+        self.stderr = PluginStderr(plugin)
         self.exited = asyncio.Event()
         self.closed = asyncio.Event()
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == 2:
-            self.stderr = (self.stderr + data)[-_STDERR_TAIL:]
+            self.stderr.receive(data)
         elif len(self.stdout) <= _MAX_OUTPUT:
             self.stdout += data
 
@@ -62,7 +62,7 @@ async def run_plugin(plugin: ExecPlugin, cluster: Cluster, timeout: float) -> Is
     name = f"exec plugin {plugin.command}"
     try:
         process, output = await asyncio.get_running_loop().subprocess_exec(
-            _Output,
+            lambda: _Output(plugin),
             plugin.command,
             *plugin.args,
             env={**os.environ, **dict(plugin.env), "KUBERNETES_EXEC_INFO": _info(plugin, cluster)},
@@ -79,7 +79,7 @@ async def run_plugin(plugin: ExecPlugin, cluster: Cluster, timeout: float) -> Is
         await _wait_briefly(output.closed)
     except TimeoutError:
         raise ConfigError(
-            f"{name} did not finish within {timeout:g} s{_last_words(output, plugin)}"
+            f"{name} did not finish within {timeout:g} s{_last_words(output)}"
         ) from None
     finally:
         try:
@@ -89,8 +89,9 @@ async def run_plugin(plugin: ExecPlugin, cluster: Cluster, timeout: float) -> Is
                 await _wait_briefly(output.exited)
         finally:
             process.close()
+            output.stderr.flush()
     if code := process.get_returncode():
-        raise ConfigError(f"{name} failed with exit code {code}{_last_words(output, plugin)}")
+        raise ConfigError(f"{name} failed with exit code {code}{_last_words(output)}")
     return _decode(output.stdout, plugin, name)
 
 
@@ -121,9 +122,10 @@ def _decode(stdout: bytearray, plugin: ExecPlugin, name: str) -> Issued:
     if len(stdout) > _MAX_OUTPUT:
         raise ConfigError(f"{name} printed more than 1 MiB")
     try:
-        credential = msgspec.json.decode(stdout, type=_ExecCredential)
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise ConfigError(f"{name} did not print an ExecCredential as JSON: {error}") from None
+        content = parse_client_config(bytes(stdout), source="its output")
+        credential = msgspec.convert(content, _ExecCredential)
+    except (ManifestError, msgspec.ValidationError) as error:
+        raise ConfigError(f"{name} did not print an ExecCredential: {error}") from None
     if (credential.api_version, credential.kind) != (plugin.api_version, "ExecCredential"):
         raise ConfigError(f"{name} did not print an ExecCredential of {plugin.api_version}")
     issued = credential.status
@@ -134,15 +136,6 @@ def _decode(stdout: bytearray, plugin: ExecPlugin, name: str) -> Issued:
     return issued
 
 
-def _last_words(output: _Output, plugin: ExecPlugin) -> str:
-    """The end of standard error, without what might be a credential."""
-    text = output.stderr.decode(errors="replace")
-    if len(output.stderr) == _STDERR_TAIL:
-        # The first word was cut, so it may be too short to be known for a token.
-        text = re.sub(r"^\S*", "", text)
-    given = [value for _, value in plugin.env] + [arg.rpartition("=")[2] for arg in plugin.args]
-    for value in given:
-        if len(value) >= 8:
-            text = text.replace(value, "[...]")
-    text = " ".join(_TOKEN_LIKE.sub("[...]", text).split())
+def _last_words(output: _Output) -> str:
+    text = output.stderr.last_words()
     return f": {text}" if text else ""

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +11,12 @@ from urllib.parse import quote
 
 import msgspec
 
+from ctrlpy.manifests.client_config import parse_client_config
+from ctrlpy.manifests.errors import ManifestError
 from ctrlpy.rest.errors import ConfigError
 from ctrlpy.rest.proxies import choose_proxy
 from ctrlpy.rest.settings import (
+    AuthProvider,
     Cluster,
     ExecPlugin,
     Pairs,
@@ -33,7 +37,9 @@ _LOCAL_FIELDS = (
     *("tokenFile", "client-certificate", "client-key", "certificate-authority"),
 )
 _MAX_UNTRUSTED_BYTES = 1 << 20
-_MAX_UNTRUSTED_ALIASES = 16
+_MAX_HEADERS = 1 << 20
+# Without a space after its colon, `token:abc` is one key, which must not be quoted in full.
+_VALUE_IN_FIELD = re.compile(r"(unsupported field `[\w-]{0,40}+)[^`].*", re.DOTALL)
 
 
 class _Section(msgspec.Struct, rename="kebab", forbid_unknown_fields=True):
@@ -72,6 +78,11 @@ class _Exec(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
     interactive_mode: str | None = None
 
 
+class _AuthProvider(msgspec.Struct, forbid_unknown_fields=True):
+    name: str
+    config: dict[str, str] = {}
+
+
 class _User(_Section):
     token: str = ""
     token_file: str = msgspec.field(default="", name="tokenFile")
@@ -82,7 +93,7 @@ class _User(_Section):
     username: str = ""
     password: str = ""
     exec: _Exec | None = None
-    auth_provider: dict[str, Any] | None = None
+    auth_provider: _AuthProvider | None = None
     as_user: str = msgspec.field(default="", name="as")
     as_uid: str = ""
     as_groups: list[str] = []
@@ -98,10 +109,10 @@ class _File(msgspec.Struct, rename="kebab"):
 
 @dataclass(frozen=True, repr=False)
 class Document:
-    """One kubeconfig. Without a `folder` it is untrusted, and may name nothing on this machine."""
+    """One kubeconfig. Without a `path` it is untrusted, and may name nothing on this machine."""
 
     origin: str
-    folder: Path | None
+    path: Path | None
     content: _File
 
     @property
@@ -111,24 +122,16 @@ class Document:
 
 def parse(data: bytes | str, *, path: Path | None) -> Document:
     """Read a kubeconfig from the file at `path`, or else from an untrusted source."""
-    import yaml
-
     origin = f"kubeconfig {path}" if path else "kubeconfig"
+    if path is None and len(data) > _MAX_UNTRUSTED_BYTES:
+        raise ConfigError(f"{origin} is larger than 1 MiB")
     try:
-        if path is None:
-            if len(data) > _MAX_UNTRUSTED_BYTES:
-                raise ConfigError(f"{origin} is larger than 1 MiB")
-            # Merged aliases take time exponential in their number.
-            aliases = sum(isinstance(token, yaml.AliasToken) for token in yaml.scan(data))
-            if aliases > _MAX_UNTRUSTED_ALIASES:
-                raise ConfigError(f"{origin} has over {_MAX_UNTRUSTED_ALIASES} YAML aliases")
-        content = yaml.safe_load(data)
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
-        # The parser's own message quotes the line, which may be the token's.
-        mark = getattr(error, "problem_mark", None)
-        where = f" at line {mark.line + 1}" if mark else ""
-        raise ConfigError(f"{origin} is not valid YAML{where}") from None
-    return Document(origin, path and path.absolute().parent, _convert(content, _File, origin))
+        content = parse_client_config(data, source=origin, untrusted=path is None)
+    except ManifestError as error:
+        where = f" at line {error.line}" if error.line else ""
+        problem = error.problem.removeprefix("invalid YAML: ")
+        raise ConfigError(f"{origin} is not valid YAML{where}: {problem}") from None
+    return Document(origin, path and path.absolute(), _convert(content, _File, origin))
 
 
 def select(documents: list[Document], context: str | None) -> tuple[Cluster, User, str]:
@@ -138,27 +141,26 @@ def select(documents: list[Document], context: str | None) -> tuple[Cluster, Use
         origins = ", ".join(document.origin for document in documents)
         raise ConfigError(f"{origins}: no current-context is set; name a context with --context")
     chosen, _, _ = _find(documents, "context", name, _Context)
-    entry, folder, where = _find(documents, "cluster", chosen.cluster, _Cluster)
+    entry, path, where = _find(documents, "cluster", chosen.cluster, _Cluster)
     try:
-        cluster, user = _cluster(entry, folder), User()
+        cluster, user = _cluster(entry, path and path.parent), User()
     except ConfigError as error:
         raise ConfigError(f"{where}: {error}") from None
     if chosen.user:
-        user_entry, folder, where = _find(documents, "user", chosen.user, _User)
+        user_entry, path, where = _find(documents, "user", chosen.user, _User)
         try:
-            user = _user(user_entry, folder, entry)
+            user = _user(chosen.user, user_entry, path, entry)
         except ConfigError as error:
             raise ConfigError(f"{where}: {error}") from None
     return cluster, user, chosen.namespace or "default"
 
 
 def _convert(content: object, shape: type[_T], where: str) -> _T:
-    if isinstance(content, Mapping):
-        content = {key: value for key, value in content.items() if value is not None}
     try:
         return msgspec.convert({} if content is None else content, shape)
     except msgspec.ValidationError as error:
         problem = str(error).replace("Object contains unknown field", "unsupported field")
+        problem = _VALUE_IN_FIELD.sub(r"\1...`", problem)
         raise ConfigError(f"{where}: {problem}") from None
 
 
@@ -174,9 +176,9 @@ def _find(
         if len(found) > 1:
             raise ConfigError(f"{where} is defined more than once")
         if found:
-            if document.folder is None and isinstance(found[0], Mapping):
+            if document.path is None and isinstance(found[0], Mapping):
                 _refuse_local_fields(found[0], where)
-            return _convert(found[0], shape, where), document.folder, where
+            return _convert(found[0], shape, where), document.path, where
     origins = ", ".join(document.origin for document in documents)
     raise ConfigError(f"{origins}: no {section} is named {name!r}; there are {sorted(set(known))}")
 
@@ -226,13 +228,10 @@ def _cluster(entry: _Cluster, folder: Path | None) -> Cluster:
     )
 
 
-def _user(entry: _User, folder: Path | None, cluster: _Cluster) -> User:
-    if entry.auth_provider is not None:
-        name = entry.auth_provider.get("name")
-        raise ConfigError(
-            f"auth-provider {name!r} is not supported; use the provider's exec plugin "
-            "(for oidc, kubelogin)"
-        )
+def _user(name: str, entry: _User, path: Path | None, cluster: _Cluster) -> User:
+    folder = path and path.parent
+    if entry.auth_provider and entry.exec:
+        raise ConfigError("auth-provider and exec are both set; keep one")
     has_password = bool(entry.username or entry.password)
     if has_password and (entry.token or entry.token_file):
         raise ConfigError("a token and a username or password are both set; keep one")
@@ -246,6 +245,7 @@ def _user(entry: _User, folder: Path | None, cluster: _Cluster) -> User:
     if has_password:
         authorization = basic(entry.username, entry.password)
     plugin = _plugin(entry.exec, folder, cluster) if entry.exec else None
+    provider = _provider(entry.auth_provider, name, path) if entry.auth_provider else None
     return User(
         authorization=authorization,
         token_file=_path(folder, entry.token_file) if entry.token_file else None,
@@ -253,8 +253,23 @@ def _user(entry: _User, folder: Path | None, cluster: _Cluster) -> User:
         key=key if certificate else None,
         # As in kubectl, any other credential takes the plugin's place.
         plugin=None if authorization or entry.token_file or certificate else plugin,
+        # A provider gives way only to what takes the same header.
+        provider=None if authorization or entry.token_file else provider,
         impersonation=_impersonation(entry),
     )
+
+
+def _provider(entry: _AuthProvider, user: str, path: Path | None) -> AuthProvider:
+    assert path is not None, "an untrusted kubeconfig's auth-provider is refused earlier"
+    if entry.name not in ("oidc", "gcp"):
+        raise ConfigError(
+            f"auth-provider {entry.name!r} is not supported, only oidc and gcp are; "
+            "use the provider's exec plugin (for azure, kubelogin)"
+        )
+    for field in ("idp-issuer-url", "client-id") if entry.name == "oidc" else ():
+        if not entry.config.get(field):
+            raise ConfigError(f"auth-provider 'oidc' needs {field} in its config")
+    return AuthProvider(name=entry.name, config=entry.config, kubeconfig=path, user=user)
 
 
 def _plugin(entry: _Exec, folder: Path | None, cluster: _Cluster) -> ExecPlugin:
@@ -288,9 +303,12 @@ def _impersonation(entry: _User) -> Pairs:
         for group in entry.as_groups:
             yield "Impersonate-Group", group
         for key, values in entry.as_user_extra.items():
+            name = f"Impersonate-Extra-{quote(key, safe='', errors='replace')}"
             for value in values:
-                yield f"Impersonate-Extra-{quote(key, safe='', errors='replace')}", value
+                yield name, value
 
+    if sum(len(name) + len(value) for name, value in headers()) > _MAX_HEADERS:
+        raise ConfigError("the as* fields make headers over the API server's limit of 1 MiB")
     pairs = tuple((name, header_value(value, "an as* field")) for name, value in headers())
     if pairs and not entry.as_user:
         raise ConfigError("as-uid, as-groups and as-user-extra need a user name in `as`")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from ctrlpy.rest.errors import ConfigError
-from ctrlpy.rest.settings import is_host
+from ctrlpy.rest.settings import check_url_length, is_host
 
 
 def choose_proxy(server: str, configured: str | None, environ: Mapping[str, str]) -> str | None:
@@ -24,6 +24,7 @@ def choose_proxy(server: str, configured: str | None, environ: Mapping[str, str]
 
 
 def _checked(proxy: str, source: str) -> str:
+    check_url_length(proxy, source)
     try:
         url = urlsplit(proxy)
         valid = is_host(url.hostname) and url.port != 0

@@ -3,7 +3,7 @@
 import base64
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,6 +11,8 @@ from urllib.parse import urlsplit
 from ctrlpy.rest.errors import ConfigError
 
 _HOST = re.compile(rb"[\w:.%-]+")
+_MAX_HOST = 1024
+_MAX_URL = 4096
 
 # A path is read again from time to time, so that it can rotate.
 Pem = bytes | Path
@@ -43,6 +45,20 @@ class ExecPlugin:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
+class AuthProvider:
+    """A kubeconfig's `auth-provider`."""
+
+    name: str
+    config: dict[str, str] = field(hash=False)
+    """Renewed tokens replace the old ones here, for every connection that shares the Config."""
+    kubeconfig: Path
+    user: str
+    """The name of the entry in `kubeconfig`, to which renewed tokens are written back."""
+    stored: dict[str, str] = field(default_factory=dict, compare=False)
+    """The tokens last seen in the file, by which to tell that somebody else has renewed them."""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
 class User:
     """Who we are."""
 
@@ -52,6 +68,7 @@ class User:
     certificate: Pem | None = None
     key: Pem | None = None
     plugin: ExecPlugin | None = None
+    provider: AuthProvider | None = None
     impersonation: Pairs = ()
     agent: str = ""
     """Added to the User-Agent, to tell apart clients that share these credentials."""
@@ -59,6 +76,7 @@ class User:
 
 def server_url(server: str) -> str:
     """The URL that request paths are appended to."""
+    check_url_length(server, "server")
     try:
         url = urlsplit(server if "://" in server else f"https://{server}")
         valid = url.scheme in ("http", "https") and is_host(url.hostname) and url.port != 0
@@ -72,10 +90,18 @@ def server_url(server: str) -> str:
     return url.geturl().rstrip("/")
 
 
+def check_url_length(url: str, what: str) -> None:
+    """Parsing a URL normalises its Unicode, which can take quadratic time."""
+    if len(url) > _MAX_URL:
+        raise ConfigError(f"{what} is over the limit of {_MAX_URL:,} characters")
+
+
 def is_host(name: str | None) -> bool:
     """Whether this can be looked up and sent in a TLS handshake."""
+    if not name or len(name) > _MAX_HOST:
+        return False
     try:
-        return bool(_HOST.fullmatch((name or "").encode("idna")))
+        return bool(_HOST.fullmatch(name.encode("idna")))
     except UnicodeError:
         return False
 

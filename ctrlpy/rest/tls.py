@@ -36,14 +36,21 @@ def client_context(
     if certificate is not None:
         try:
             with as_file(certificate + b"\n" + (key or b"")) as path:
-                # Without a password, OpenSSL would ask the terminal for an encrypted key's.
-                context.load_cert_chain(path, password=b"")
+                context.load_cert_chain(path, password=_refuse_encrypted_key)
         except ssl.SSLError as error:
             raise ConfigError(
                 "the client certificate and key are not a matching, unencrypted PEM pair "
                 f"({error.reason or 'unreadable'})"
             ) from None
     return context
+
+
+def _refuse_encrypted_key() -> bytes:
+    """OpenSSL would ask the terminal, or hash a password as many times as the key demands."""
+    raise ConfigError(
+        "the client certificate and key are not a matching, unencrypted PEM pair "
+        "(the key is encrypted)"
+    )
 
 
 @contextmanager

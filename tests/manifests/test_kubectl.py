@@ -21,7 +21,10 @@ y Y n N yes Yes YES yEs no NO on On off OFF true True TRUE tRUE false ~ null Nul
 9223372036854775807 9223372036854775808 -9223372036854775809 18446744073709551616 1e18 1e21 0x 0o8
 0xFFFFFFFFFFFFFFFFF 0x1p3 2001-01-01 2001-12-14T21:59:43Z 2001-12-14t21:59:43.10-05:00 inf nan ١٢
 """.split()  # noqa: SIM905
-KEYS = "on no 1 0x10 010 1.5 1.0 1e3 1e6 123456789.0 0.00001 .inf -.inf .nan 2001-01-01 = 1e60"
+KEYS = (
+    "on no 1 0x10 010 1.5 1.0 1e3 1e6 123456789.0 0.00001 .inf -.inf .nan 2001-01-01 = 1e60"
+    " 1e-45 0.0 1.234567"
+)
 FILES = {
     "scalars": HEAD + "x:\n" + "".join(f"- {text}\n" for text in SCALARS),
     "keys": HEAD + "x:\n" + "".join(f"- {key}: 1\n" for key in KEYS.split()),
@@ -32,6 +35,7 @@ FILES = {
     "duplicates": HEAD + "x: {a: 1}\nx: {b: 2}\n",
     "no final newline": HEAD + "x: |\n  text",
     "empty documents": f"---\n# c\n---\n{HEAD}---\n\n--- # c\n{HEAD}...\n---\nnull\n",
+    "separators": f"{HEAD}---#c\n{HEAD}---\t\n{HEAD}x:\t1\t# c\n---",
     "lists": "apiVersion: v1\nkind: List\nitems:\n- "
     + JSON % 1
     + "\n---\napiVersion: v1\nkind: ThingList\nitems:\n- metadata: {name: b}\n"

@@ -123,6 +123,8 @@ TOO_MUCH = {
     "deep by aliases": (f"a: &a {'[' * 60}{']' * 60}\nb: {'[' * 60}*a{']' * 60}", "100 levels"),
     "laughs": (LAUGHS, "aliases expand"),
     "long laughs": (f"a: &a {'x' * 100_000}\nb: [{'*a,' * 200}]", "aliases expand"),
+    "long tag": (f"%TAG !a! {'x' * 2000}\n---\n!a!b c", "%TAG lines"),
+    "many tags": ("".join(f"%TAG !a{n}! x\u2028" for n in range(200)) + "---\na", "%TAG lines"),
     "values": (json.dumps({"a": [0] * 500_000}), "500,000 values"),
 }
 
@@ -132,6 +134,18 @@ def test_input_past_a_limit_is_refused(either_parser, case):
     text, problem = TOO_MUCH[case]
     with pytest.raises(ManifestError, match=problem):
         parse_yaml(text, source="config")
+
+
+@pytest.mark.parametrize(
+    ("kind", "count", "problem"),
+    [("A", 50_001, "50,000 objects"), ("A" * 2000, 1, "1,024")],
+    ids=range(2),
+)
+def test_a_list_that_expands_past_a_limit_is_refused(tmp_path, kind, count, problem):
+    content = {"apiVersion": "v1", "kind": f"{kind}List", "items": [{}] * count}
+    (tmp_path / "a.json").write_text(json.dumps(content))
+    with pytest.raises(ManifestError, match=problem):
+        load(tmp_path)
 
 
 def test_aliases_share_nothing(either_parser):

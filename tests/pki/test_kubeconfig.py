@@ -37,6 +37,12 @@ def test_a_kubeconfig_reads_back(config):
     assert "BEGIN" not in repr(read)
 
 
+def test_an_edited_kubeconfig_reads_the_same(config):
+    text = config.to_yaml().replace(b'"1e3"', b"1e3").replace(b'"y"', b"y")
+    read = pki.Kubeconfig.from_yaml(text.replace(b"\n", b"\t\r\n") + b"---\n")
+    assert read.to_yaml() == config.to_yaml()
+
+
 @pytest.mark.parametrize(
     ("old", "new", "problem"),
     [
@@ -46,8 +52,11 @@ def test_a_kubeconfig_reads_back(config):
         (b"users:", b"others:", "lacks the user"),
         (b"https:", b"http:", "https://host:port"),
         (b"kind: Config", b"kind: " + b"- " * 5000, "not valid YAML"),
+        (b"kind: Config", b"kind: " + b"[" * 20_000, "100 levels"),
+        (b"users:", b"users: 1.5\nothers:", "lacks the user"),
+        (b"https://", b"https://" + b"a" * 5000, "limit of 4,096"),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_a_broken_kubeconfig_is_explained(config, old, new, problem):
     with pytest.raises(pki.PkiError, match=problem):

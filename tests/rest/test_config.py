@@ -149,7 +149,18 @@ async def test_a_password_is_sent_as_basic_auth_and_only_over_tls(sandbox, tmp_p
 @pytest.mark.parametrize(
     ("cluster", "user", "complaint"),
     [
-        ({}, {"auth-provider": {"name": "oidc"}}, "auth-provider 'oidc' is not supported"),
+        ({}, {"auth-provider": {"name": "azure"}}, "auth-provider 'azure' is not supported"),
+        ({}, {"auth-provider": {"name": "oidc"}}, "needs idp-issuer-url"),
+        (
+            {},
+            {"auth-provider": {"name": "gcp"}, "exec": {"command": "c", "apiVersion": "v"}},
+            "both",
+        ),
+        ({"server": "https://a" + "\u0301" * 5000}, {}, "limit of 4,096"),
+        ({"proxy-url": "http://a/" + "a" * 5000}, {}, "limit of 4,096"),
+        ({"tls-server-name": "a." * 5000}, {}, "must be a host name"),
+        ({}, {"as": "a", "as-user-extra": {"k" * 2000: [""] * 2000}}, "limit of 1 MiB"),
+        ({}, {"token:hunter2": "x"}, "unsupported field `token...`"),
         ({}, {"tokenfile": "t"}, "unsupported field `tokenfile`"),
         ({"proxy-url": "socks5://me:hunter2@127.0.0.1:1"}, {}, "socks5 proxies are not supported"),
         ({"server": "https://me:hunter2@127.0.0.1"}, {}, "without user name"),
@@ -225,7 +236,7 @@ async def test_an_untrusted_kubeconfig_has_only_its_own_credentials(sandbox, mon
         "current-context: x\ncontexts: [{name: x}, {name: x}]",
         pytest.param("[" * 600, id="deep"),
         pytest.param("#" * (2 << 20), id="huge"),
-        pytest.param("a: &a {}\nb: [" + "*a," * 17 + "]", id="aliases"),
+        "a: *hunter2",
     ],
 )
 def test_a_malformed_kubeconfig_is_refused_without_quoting_it(data):

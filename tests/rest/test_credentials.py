@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 
 import anyio
 import pytest
+from cryptography.hazmat.primitives import serialization
 
 from ctrlpy.rest import Config, ConfigError, Connection, ConnectionFailed, Unauthorized
 from ctrlpy.testing import eventually
@@ -250,6 +251,7 @@ async def test_a_cancelled_caller_does_not_cancel_the_plugin_for_others(sandbox,
         ("cat answer >&2; exit 1", "exit code 1"),
         ("head -c 120 answer", "did not print an ExecCredential"),
         ("sed s,io/v1,io/v1beta1, answer", f"ExecCredential of {EXEC_V1}"),
+        ("yes [ | head -c 40000", "100 levels"),
         ("head -c 3000000 /dev/zero", "more than 1 MiB"),
     ],
 )
@@ -261,6 +263,73 @@ async def test_a_failing_plugin_gives_a_short_clear_error(sandbox, tmp_path, scr
             await username(connection)
     assert len(caught.value.message) < 1500
     assert sandbox.token[:10] not in caught.value.message
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        f"apiVersion: {EXEC_V1}\nkind: ExecCredential\t\nstatus:\n  token: %s\n"
+        "  expirationTimestamp: 2999-01-01T00:00:00Z\n---\n",
+        f'\ufeff{{"apiVersion": "{EXEC_V1}", "kind": "ExecCredential",\r\n'
+        '\t"status": {"token": "%s", "clientKeyData": null},}',
+    ],
+    ids=["yaml", "loose json"],
+)
+async def test_a_plugins_output_is_read_as_kubectl_reads_it(sandbox, tmp_path, answer):
+    (tmp_path / "answer").write_text(answer % sandbox.token)
+    async with connect(tmp_path, sandbox, user=Plugin(tmp_path).user()) as connection:
+        ours = await user_info(connection)
+    assert ours == await kubectl_user_info(sandbox, tmp_path / "kubeconfig", tmp_path)
+
+
+async def test_a_prompt_shows_while_the_plugin_waits(sandbox, tmp_path, capsys):
+    address = "https://login.example.com/authorize?state=0123456789abcdef0123456789abcdef"
+    prompt = f"Open {address}\nor login.example.com/devicelogin, and type ABCD-1234: "
+    script = f"printf '{prompt}' >&2; until test -e go; do sleep 0.02; done; cat answer"
+    plugin, shown = Plugin(tmp_path, script), []
+    plugin.answer(token=sandbox.token)
+
+    def is_shown():
+        shown.append(capsys.readouterr().err)
+        return prompt in "".join(shown)
+
+    user = plugin.user(args=["--issuer=https://login.example.com"])
+    async with connect(tmp_path, sandbox, user=user) as connection:
+        request = asyncio.create_task(username(connection))
+        await eventually(is_shown)
+        (tmp_path / "go").touch()
+        assert await request == "admin"
+
+
+@pytest.mark.parametrize("in_pod", [False, True])
+async def test_a_plugins_stderr_shows_no_secret_no_flood_and_nothing_in_a_pod(
+    sandbox, tmp_path, capsys, monkeypatch, in_pod
+):
+    if in_pod:
+        monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    noise = 'echo "using $2 $PASSWORD https://me:hunter4@a/?id_token=hunter5"; cat answer; echo'
+    plugin = Plugin(tmp_path, f"({noise}; yes | head -c 1000000) >&2; cat answer")
+    plugin.answer(token=sandbox.token)
+    secrets = {"args": ["--secret", "hunter2"], "env": [{"name": "PASSWORD", "value": "hunter3"}]}
+    async with connect(tmp_path, sandbox, user=plugin.user(**secrets)) as connection:
+        assert await username(connection) == "admin"
+    shown = capsys.readouterr().err
+    assert ("using" in shown) != in_pod
+    assert "hunter" not in shown and sandbox.token[:10] not in shown
+    assert len(shown) < 40_000
+
+
+async def test_an_encrypted_key_is_refused_before_any_password_is_hashed(sandbox, tmp_path):
+    certificate, key = issue("a")
+    encrypted = serialization.load_pem_private_key(key, None).private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.PKCS8,
+        serialization.BestAvailableEncryption(b"password"),
+    )
+    user = {"client-certificate-data": b64(certificate), "client-key-data": b64(encrypted)}
+    with pytest.raises(ConfigError, match="the key is encrypted"):
+        async with connect(tmp_path, sandbox, user=user):
+            pass
 
 
 async def test_a_missing_plugin_shows_its_install_hint(sandbox, tmp_path):
