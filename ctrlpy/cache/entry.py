@@ -8,6 +8,7 @@ import msgspec
 
 from ctrlpy.cache import origins
 from ctrlpy.model import DecodeError, GroupVersionKind, Request, Resource
+from ctrlpy.model.tolerance import Fit, tolerating
 
 T = TypeVar("T", bound=Resource)
 S = TypeVar("S")
@@ -79,6 +80,11 @@ class Entry(msgspec.Struct, gc=False, eq=False):
         if not obj.kind:
             obj.api_version, obj.kind = self.gvk.api_version, self.gvk.kind
         return obj
+
+    def decode_tolerantly(self, kind: type[T], fit: Fit = Fit.TYPES) -> T:
+        """Like `decode`, for an object that may have been stored before `kind` was tightened."""
+        with tolerating(fit):
+            return self.decode(kind)
 
     def try_decode(self, kind: type[T]) -> T | None:
         try:

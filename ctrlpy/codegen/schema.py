@@ -1,7 +1,6 @@
 """The structural schema of a model. pydantic's own has references and unions, which CRDs forbid."""
 
 import dataclasses
-import inspect
 from collections import abc
 from dataclasses import dataclass, replace
 from types import NoneType, UnionType
@@ -14,6 +13,7 @@ from ctrlpy.codegen import descriptions, scalars
 from ctrlpy.codegen.errors import CodegenError
 from ctrlpy.codegen.scalars import Json
 from ctrlpy.model import Condition, Model, ObjectMeta, Resource, Unstructured
+from ctrlpy.model.annotations import own_annotations
 from ctrlpy.model.base import wire_name
 from ctrlpy.model.encoding import encode_value
 from ctrlpy.model.markers import (
@@ -214,7 +214,7 @@ def _field(model: type[Model], name: str, field: FieldInfo, place: _Place) -> Js
         schema["description"] = description
     if field.is_required():
         return schema | {"nullable": True} if _admits_none(field.annotation) else schema
-    owner = next(base for base in model.__mro__ if name in inspect.get_annotations(base))
+    owner = next(base for base in model.__mro__ if name in own_annotations(base))
     fixed = issubclass(model, Resource) and name in Resource.model_fields
     if not (place.in_status or fixed or descriptions.is_built_in(owner)):
         default = _default(field)

@@ -6,10 +6,12 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
-from pydantic import ConfigDict, Field, ValidationError
+from pydantic import ConfigDict, Field
 
-from ctrlpy.model.decoding import decode, explained
+from ctrlpy.model.annotations import own_annotations
+from ctrlpy.model.decoding import decode
 from ctrlpy.model.encoding import WireModel, encode_model, encode_value, holds_bytes, text_as_bytes
+from ctrlpy.model.tolerance import Fit, demanded_fit, tolerant_validator
 
 _OF_METADATA = ("name", "generate_name", "namespace", "labels", "annotations", "finalizers")
 
@@ -43,11 +45,12 @@ class Model(WireModel):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
+        annotations = own_annotations(cls)
         # pydantic deep-copies a mutable default for every instance; a factory is far cheaper.
         for name, value in list(vars(cls).items()):
             if name.startswith("_") or name == "model_config" or not _is_blank(value):
                 continue
-            if "ClassVar" not in str(cls.__annotations__.get(name, "ClassVar")):
+            if "ClassVar" not in str(annotations.get(name, "ClassVar")):
                 setattr(cls, name, Field(default_factory=type(value)))
 
     @classmethod
@@ -57,10 +60,7 @@ class Model(WireModel):
 
     @classmethod
     def _from_json(cls, raw: bytes) -> Self:
-        try:
-            return decode(cls, raw)
-        except ValidationError as error:
-            raise explained(error, cls, raw) from None
+        return decode(cls, raw)
 
     def to_dict(self) -> dict[str, Any]:
         """The wire form, sharing nothing with this object."""
@@ -81,6 +81,9 @@ class Model(WireModel):
     if not TYPE_CHECKING:
 
         def __init__(self, /, **values):
+            if not type(self).__pydantic_fields_complete__:
+                # A field whose class is defined further down has no alias or type until now.
+                type(self).model_rebuild(raise_errors=False)
             fields = type(self).__pydantic_fields__
             given = {}
             for name, value in values.items():
@@ -90,14 +93,24 @@ class Model(WireModel):
                     given[name] = text_as_bytes(value)
                 elif value is not None or fields[name].is_required():
                     given[name] = value
-            self.__pydantic_validator__.validate_python(
-                given, self_instance=self, extra="forbid", by_name=True
-            )
+            try:
+                self.__pydantic_validator__.validate_python(
+                    given, self_instance=self, extra="forbid", by_name=True
+                )
+            except Exception as error:
+                self.__setstate__(_tolerated(type(self), given, error).__getstate__())
             if self.__pydantic_extra__ is None:
                 object.__setattr__(self, "__pydantic_extra__", {})
 
         # Without this mark pydantic would send decoded data through the strict __init__ too.
         __init__.__pydantic_base_init__ = True
+
+        @classmethod
+        def model_validate(cls, obj, **options):
+            try:
+                return super().model_validate(obj, **options)
+            except Exception as error:
+                return _tolerated(cls, obj, error)
 
         def __setattr__(self, name, value):
             cls = type(self)
@@ -110,6 +123,12 @@ class Model(WireModel):
             elif self.__dict__[name] is not None:
                 super().__setattr__(name, None)
                 self.__pydantic_fields_set__.discard(name)
+
+
+def _tolerated(cls: type[Model], values: Any, refusal: Exception) -> Any:
+    if (fit := demanded_fit.get()) is Fit.EXACT:
+        raise refusal
+    return tolerant_validator(cls, fit, by_name=True).validate_python(values)
 
 
 @functools.cache

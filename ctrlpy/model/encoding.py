@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from ctrlpy.model.scalars import MICROSECONDS
+from ctrlpy.model.standins import StandIn
 
 _BYTES_FIELDS = tuple(
     shape for base in (bytes, list[bytes], dict[str, bytes]) for shape in (base, base | None)
@@ -76,6 +77,8 @@ def encode_value(value: Any) -> Any:
         return value
     if kind is datetime and value.utcoffset() is not None:
         return msgspec.to_builtins(value)
+    if isinstance(value, StandIn):
+        return encode_value(value.wire_form())
     if isinstance(value, datetime):
         return _timestamp(value, "auto")
     if isinstance(value, bytes):
@@ -94,6 +97,8 @@ def _timestamp(moment: datetime, precision: str) -> str:
 
 
 def _encode_micro_time(value: Any) -> Any:
+    if isinstance(value, StandIn):
+        value = value.wire_form()
     # The server accepts exactly six digits here, even if all are zero.
     if isinstance(value, datetime):
         return _timestamp(value, "microseconds")

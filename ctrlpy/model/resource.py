@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self, cast
 
 from pydantic import Field
 
+from ctrlpy.model.annotations import own_annotations
 from ctrlpy.model.base import Model
 from ctrlpy.model.decoding import DecodeError
 from ctrlpy.model.encoding import encode_model
@@ -109,9 +110,9 @@ class Resource(Model):
             short_names=tuple(short_names),
             categories=tuple(categories),
         )
+        cls.__annotations__ = own_annotations(cls) | {"api_version": str, "kind": str}
         # As defaults, these are absent from an embedded object that did not have them.
         for name, value in (("api_version", gvk.api_version), ("kind", gvk.kind)):
-            cls.__annotations__[name] = str
             setattr(cls, name, Field(default=value))
 
     @property

@@ -13,6 +13,7 @@ from ctrlpy.client.cluster import Cluster
 from ctrlpy.controller.declaration import SetupError
 from ctrlpy.controller.permissions import Permission
 from ctrlpy.model import GroupVersionKind, MetadataOnly, Resource, Selector, SelectorError
+from ctrlpy.model.annotations import signature_of
 from ctrlpy.model.generics import type_argument
 from ctrlpy.telemetry.logs import get_logger
 from ctrlpy.webhook.hooks import (
@@ -88,7 +89,7 @@ def _faults(hook: Webhook[Any]) -> Iterator[str]:
     if not inspect.iscoroutinefunction(getattr(hook, method)):
         yield f"{method} must be declared with `async def`"
     try:
-        inspect.signature(getattr(hook, method)).bind(None, None)
+        signature_of(getattr(hook, method)).bind(None, None)
     except TypeError:
         yield f"write `async def {method}(self, obj, {'to' if method == 'convert' else 'request'})`"
     if inspect.iscoroutinefunction(hook.setup):

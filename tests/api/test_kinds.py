@@ -1,8 +1,11 @@
+import copy
 import importlib
 import json
 import pkgutil
 import subprocess
 import sys
+from datetime import datetime, timedelta
+from typing import get_args, get_origin
 
 import pytest
 
@@ -10,9 +13,11 @@ import ctrlpy.api
 from ctrlpy.api import core_v1
 from ctrlpy.api.apiextensions_v1 import JSONSchemaProps
 from ctrlpy.api.apps_v1 import Deployment
-from ctrlpy.api.core_v1 import Container, Secret, ServiceSpec
+from ctrlpy.api.authorization_v1 import SubjectAccessReview
+from ctrlpy.api.core_v1 import Container, Event, Secret, ServiceSpec
+from ctrlpy.api.policy_v1 import PodDisruptionBudget
 from ctrlpy.codegen.builtin import stable_paths
-from ctrlpy.model import Resource
+from ctrlpy.model import Resource, Unstructured
 from tests.upstream import upstream
 
 MODULES = [m.name for m in pkgutil.iter_modules(ctrlpy.api.__path__) if m.name[0] != "_"]
@@ -51,6 +56,53 @@ def test_every_model_can_be_built_empty_and_then_writes_nothing(module):
         assert model().to_dict().keys() <= {"apiVersion", "kind"}
 
 
+def nulls_that_go_can_write(annotation):
+    yield None
+    if get_origin(annotation) in (list, dict):
+        item = get_args(annotation)[-1]
+        if (get_origin(item) or item) in (list, dict, bytes, datetime):
+            yield [None] if get_origin(annotation) is list else {"key": None}
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_every_null_that_go_can_write_is_written_back(module):
+    for model in models(module):
+        model.model_rebuild()
+        for name, field in model.model_fields.items():
+            if issubclass(model, Resource) and name in ("api_version", "kind"):
+                continue
+            for value in nulls_that_go_can_write(field.annotation):
+                obj = model.from_dict({field.alias: value})
+                assert obj.to_dict()[field.alias] == value
+                assert copy.deepcopy(obj) == obj
+
+
+async def test_the_servers_nulls_in_maps_and_its_odd_times_are_read(client, namespace):
+    async def answer(kind, **fields):
+        head = kind().to_dict() | {"metadata": {"name": "a", "namespace": namespace}}
+        sent = Unstructured.from_dict(head | fields)
+        data = (await client.create(sent)).to_dict()
+        assert kind.from_dict(data).to_dict() == data
+        return kind.from_dict(data), data
+
+    asked = {"user": "u", "extra": {"k": None}, "nonResourceAttributes": {"path": "/"}}
+    review, data = await answer(SubjectAccessReview, metadata={}, spec=asked)
+    assert (review.spec.extra, data["spec"]["extra"]) == ({"k": []}, {"k": None})
+    review.spec.extra["k"].append("v")
+    assert review.to_dict()["spec"]["extra"] == {"k": ["v"]}
+
+    early = "0000-01-01T00:00:00Z"
+    event, data = await answer(Event, involvedObject={"namespace": namespace}, firstTimestamp=early)
+    assert (event.first_timestamp.year, data["firstTimestamp"]) == (1, early)
+    event.first_timestamp += timedelta(days=1)
+    assert event.to_dict()["firstTimestamp"] == "0001-01-02T00:00:00Z"
+
+    budget, _ = await answer(PodDisruptionBudget, spec={})
+    disrupted = [{"op": "add", "path": "/status/disruptedPods", "value": {"p": None}}]
+    budget = await client.patch(budget, disrupted, strategy="json", subresource="status")
+    assert budget.to_dict()["status"]["disruptedPods"] == {"p": None}
+
+
 def test_the_kinds_have_the_plural_and_scope_that_the_server_gives_them(sandbox):
     kinds = [m for name in MODULES for m in models(name) if issubclass(m, Resource)]
     ours = {(d.gvk.api_version, d.gvk.kind): d for d in (kind.definition for kind in kinds)}
@@ -77,6 +129,7 @@ def test_nested_structs_can_be_edited_without_creating_them():
 def test_acronyms_keywords_and_bytes_have_their_wire_form():
     assert ServiceSpec(cluster_ips=["None"]).to_dict() == {"clusterIPs": ["None"]}
     assert JSONSchemaProps(not_=JSONSchemaProps(ref="x")).to_dict() == {"not": {"$ref": "x"}}
+    assert Secret.from_dict({"data": {"empty": None}}).data == {"empty": b""}
     assert Secret(data={"key": b"\xff\xfe"}).to_dict()["data"] == {"key": "//4="}
 
 

@@ -75,7 +75,7 @@ parts = st.fixed_dictionaries(
             "parts": st.none() | st.lists(parts, max_size=2),
             "mainPart": st.none() | parts,
             "ports": st.sampled_from([None, [], [80]]),
-            "blobs": st.sampled_from([None, {}, {"a": "+/8="}]),
+            "blobs": st.sampled_from([None, {}, {"a": "+/8="}, {"a": None, "b": ""}]),
             "seen": st.sampled_from([None, "2020-01-02T03:04:05.000000Z"]),
             "colour": st.just("red"),
             "anything": json_values,
@@ -146,7 +146,7 @@ def test_a_misspelling_is_an_error():
     ("spec", "field"),
     [
         ({"parts": [{"tags": "hunter2"}]}, r"spec\.parts\[0\]\.tags"),
-        ({"blobs": {"a": None}}, r"spec\.blobs\.a"),
+        ({"blobs": {"a": 1}}, r"spec\.blobs\.a"),
         ({"parts": [None]}, r"spec\.parts\[0\]"),
         ({"parts": None, "size": "hunter2"}, r"spec\.size"),
     ],
