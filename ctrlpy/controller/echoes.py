@@ -11,6 +11,7 @@ import msgspec
 
 from ctrlpy.cache.informer import Change, Origin
 from ctrlpy.model import Request, mergepatch
+from ctrlpy.patch.generations import only_restamped
 from ctrlpy.telemetry.context import OwnWrite
 
 _MOST_AWAITED = 4096
@@ -52,7 +53,10 @@ class Echoes:
         # A relist folds several changes into one, and an earlier one may be someone else's.
         if new is None or write is None or origin is not Origin.WATCH:
             return False
-        if old and (new.generation != old.generation or new.deleting != old.deleting):
+        if old and new.deleting != old.deleting:
+            return False
+        # Without the status subresource, even a new time in the status raises the generation.
+        if old and new.generation != old.generation and not only_restamped(old.raw, new.raw):
             return False
         if write.merge_patch is None:
             return True
@@ -73,5 +77,5 @@ def _explains(patch: Mapping[str, Any], old: bytes, new: bytes) -> bool:
     metadata = rest.pop("metadata", {})
     return not (
         rest.keys() - {"apiVersion", "kind"}
-        or metadata.keys() - {"resourceVersion", "managedFields"}
+        or metadata.keys() - {"resourceVersion", "managedFields", "generation"}
     )

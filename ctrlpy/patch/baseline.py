@@ -29,6 +29,8 @@ class Baseline:
         self.obj = obj
         self.uid = obj.metadata.uid
         self.resource_version = obj.metadata.resource_version
+        self.generation = obj.metadata.generation or 0
+        """The server's generation at `resource_version`."""
         self.theirs: dict[str, Any] | None = None
         """The server's state at `resource_version`, once it is known to hold edits of others."""
         self.owned_conditions: Collection[str] = ()
@@ -49,7 +51,7 @@ class Baseline:
         """The object as it was when last saved, or first seen."""
         if self._saved is None:
             assert self._source is not None
-            self._saved = snapshot(self._source.decode(type(self.obj)))
+            self._saved = snapshot(self._source.decode_tolerantly(type(self.obj)))
         return self._saved
 
     @saved.setter

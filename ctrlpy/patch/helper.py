@@ -1,5 +1,6 @@
 """`PatchHelper`: snapshot an object, edit it, and save only the difference."""
 
+import copy
 import random
 from collections.abc import Collection
 from typing import Any
@@ -11,8 +12,10 @@ from ctrlpy.client import Client
 from ctrlpy.client.awaiting import must_be_awaited
 from ctrlpy.client.target import Target
 from ctrlpy.client.write import MERGE_PATCH, Write
-from ctrlpy.model import MetadataOnly, Resource
+from ctrlpy.model import MetadataOnly, Resource, Unstructured
 from ctrlpy.model.mergepatch import apply, diff
+from ctrlpy.model.tolerance import Fit
+from ctrlpy.patch import generations
 from ctrlpy.patch.baseline import Baseline, OnConflict, snapshot
 from ctrlpy.patch.merge import ConditionClash, merge
 from ctrlpy.rest import ApiError, Conflict, NotFound, Unavailable
@@ -117,7 +120,12 @@ class PatchHelper:
         after = base.saved | edited
         for attempt in range(1, _ATTEMPTS + 1):
             wanted = after if base.theirs is None else self._merged(after, base.theirs, target)
-            patch = diff(base.saved if base.theirs is None else base.theirs, wanted)
+            stored = base.saved if base.theirs is None else base.theirs
+            patch, raised = diff(stored, wanted), base.generation + 1
+            if current := self._generations_outdated_by(patch, target):
+                wanted = copy.deepcopy(wanted)
+                generations.advance(wanted.get("status"), current, raised)
+                patch = diff(stored, wanted)
             try:
                 if patch:
                     await self._send(target, patch)
@@ -130,6 +138,20 @@ class PatchHelper:
         base.saved = after
         if base.theirs is not None:
             base.theirs = wanted
+        elif current:
+            base.saved, obj = wanted, base.obj
+            status = obj.get("status") if isinstance(obj, Unstructured) else vars(obj).get("status")
+            generations.advance(status, current, raised)
+
+    def _generations_outdated_by(self, patch: dict[str, Any], target: Target) -> set[int]:
+        """If `patch` raises the generation but leaves the spec, those that stand for that spec."""
+        base = self._baseline
+        inline = "status" in patch and "status" not in target.resource.subresources
+        if not (inline and base.generation) or generations.spec_of(patch):
+            return set()
+        if base.theirs and generations.spec_of(base.theirs) != generations.spec_of(base.saved):
+            return {base.generation}
+        return {base.generation, base.obj.metadata.generation or base.generation}
 
     def _merged(
         self, after: dict[str, Any], theirs: dict[str, Any], target: Target
@@ -158,7 +180,7 @@ class PatchHelper:
             if target.subresource:
                 await self._check_status_place(target)
             raise
-        base.resource_version = stored.resource_version
+        base.resource_version, base.generation = stored.resource_version, stored.generation
         # An object that lacks the edits of others must not pass for their version.
         if base.theirs is None:
             base.obj.metadata.resource_version = stored.resource_version
@@ -181,8 +203,8 @@ class PatchHelper:
         )
         if entry is None or entry.uid != base.uid:
             raise NotFound(f"patch {target}: it was deleted", code=404, reason="NotFound")
-        base.theirs = snapshot(entry.decode(type(base.obj)))
-        base.resource_version = entry.resource_version
+        base.theirs = snapshot(entry.decode_tolerantly(type(base.obj), Fit.ANY))
+        base.resource_version, base.generation = entry.resource_version, entry.generation
 
 
 def _conflict(target: Target, why: str) -> Conflict:
