@@ -310,7 +310,8 @@ def _native(obj: T) -> T:
 
 
 def _like(obj: T, entry: Entry) -> T:
-    return entry.decode(type(obj))
+    # The write has landed, so a bound that the stored object breaks must not make it look failed.
+    return entry.decode_tolerantly(type(obj))
 
 
 def _version_of(obj: Resource) -> str:

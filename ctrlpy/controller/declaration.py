@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 from dataclasses import dataclass
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
@@ -76,5 +76,8 @@ def _faults(reconciler: Reconciler[Any]) -> Iterable[str]:
             yield f"{name} must be above zero"
     if reconciler.on_conflict not in ("merge", "rerun"):
         yield 'on_conflict must be "merge" or "rerun"'
-    if isinstance(reconciler.owned_conditions, str):
-        yield f"owned_conditions takes a list: write [{reconciler.owned_conditions!r}]"
+    owned: object = reconciler.owned_conditions
+    if isinstance(owned, str):
+        yield f"owned_conditions takes a list: write [{owned!r}]"
+    if not isinstance(owned, Container | None):
+        yield 'owned_conditions takes a list of condition types, such as ["Ready"]'

@@ -1,16 +1,18 @@
 """One pass: call the right method of the reconciler, and save what it edited."""
 
 from collections.abc import Awaitable
+from contextlib import suppress
 from typing import Any
 
 import anyio
 
 from ctrlpy import finalizers
-from ctrlpy.cache.entry import Entry
+from ctrlpy.cache.entry import Entry, read_header
 from ctrlpy.client.awaiting import with_all_awaited
 from ctrlpy.controller.builder import Trigger
 from ctrlpy.controller.reconciler import Reconciler, Result, TerminalError, seconds
 from ctrlpy.model import DecodeError, Request, Resource
+from ctrlpy.model.tolerance import Fit
 from ctrlpy.patch import PatchHelper
 from ctrlpy.patch.baseline import Baseline
 from ctrlpy.rest import Conflict, KindNotServed, NotFound
@@ -35,11 +37,11 @@ async def run_for_object(
     reconciler: Reconciler[Any], trigger: Trigger, entry: Entry, running: Pass
 ) -> Result | None:
     obj = _decode(reconciler, trigger, entry)
-    if trigger.where and not trigger.where(obj):
+    if obj is None or (trigger.where and not trigger.where(obj)):
         running.outcome = "left out by `where`"
         return None
     baseline = running.baseline = Baseline(obj, entry)
-    baseline.owned_conditions = reconciler.owned_conditions
+    baseline.owned_conditions = reconciler.owned_conditions or ()
     baseline.on_conflict = "raise" if reconciler.on_conflict == "rerun" else "merge"
     helper = PatchHelper(reconciler.client, obj)
     accepted, result = False, None
@@ -108,13 +110,28 @@ def _is_terminal(failure: BaseException) -> bool:
     return isinstance(failure, TerminalError)
 
 
-def _decode(reconciler: Reconciler[Any], trigger: Trigger, entry: Entry) -> Resource:
+def _decode(reconciler: Reconciler[Any], trigger: Trigger, entry: Entry) -> Resource | None:
+    """The object of a pass, or None for one that does not fit but that `where` leaves out.
+
+    An object that is being deleted only needs the right types, or a tightened model would keep it
+    for ever.
+    """
+    kind = trigger.kinds[entry.gvk]
     try:
-        return entry.decode(trigger.kinds[entry.gvk])
+        return entry.decode_tolerantly(kind) if entry.deleting else entry.decode(kind)
     except DecodeError as error:
-        about = (entry.gvk, entry.key, entry.uid)
-        reconciler.events._record(*about, "Warning", "DecodeFailed", str(error))
-        raise TerminalError(str(error)) from None
+        message = str(error)
+    # If `where` cannot judge such an object, it counts as ours.
+    with suppress(Exception):
+        if trigger.where and not trigger.where(entry.decode_tolerantly(kind, Fit.ANY)):
+            return None
+    if entry.deleting and reconciler.finalizer in (read_header(entry.raw).finalizers or ()):
+        message += (
+            f"; `finalize` cannot run until that is corrected. To delete the object without its "
+            f"cleanup, remove the finalizer {reconciler.finalizer}"
+        )
+    reconciler.events._record(entry.gvk, entry.key, entry.uid, "Warning", "DecodeFailed", message)
+    raise TerminalError(message)
 
 
 async def _checked(call: Awaitable[object]) -> Result | None:

@@ -12,9 +12,12 @@ from ctrlpy.api.authentication_v1 import UserInfo
 from ctrlpy.client.awaiting import with_all_awaited
 from ctrlpy.controller.outcomes import describe
 from ctrlpy.model import DecodeError, GroupVersionKind, Request, Resource, mergepatch
+from ctrlpy.model.decoding import misfits
+from ctrlpy.model.tolerance import Fit, tolerating
+from ctrlpy.patch.generations import spec_of
 from ctrlpy.rest import ApiError
 from ctrlpy.telemetry import metrics
-from ctrlpy.webhook import jsonpatch
+from ctrlpy.webhook import jsonpatch, ratcheting
 from ctrlpy.webhook.declaration import Declaration, path_of
 from ctrlpy.webhook.hooks import (
     Admission,
@@ -33,6 +36,7 @@ R = TypeVar("R")
 VERSIONS = ("v1", "v1beta1")
 _SHARE_OF_TIMEOUT = 0.9
 """Giving up just before the API server does lets the answer say why."""
+_TRIPPED_BY_DATA = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 _REASONS = {400: "BadRequest", 403: "Forbidden", 409: "Conflict", 422: "Invalid"}
 
 
@@ -116,18 +120,20 @@ async def _admit(
     kind, warnings = declared.kinds[gvk], list[str]()
     response: Json = {"allowed": True}
     denial = obj = None
+    fits = True
     try:
         with anyio.fail_after(hook.timeout * _SHARE_OF_TIMEOUT):
-            obj = kind.from_dict(sent)
-            admission = _admission(kind, request, warnings)
-            if patch := await _call(hook, obj, admission, sent):
+            obj, fits = ratcheting.read_new(kind, sent, request.old_object)
+            if patch := await _reviewed(hook, obj, request, sent, warnings):
                 encoded = base64.b64encode(msgspec.json.encode(patch)).decode()
                 response |= {"patchType": "JSONPatch", "patch": encoded}
     except Denied as error:
         denial = error
     except Exception as error:
         message = _report(hook, error, subject, secret=secret)
-        if hook.failure_policy == "Ignore":
+        # A webhook that trips over a stored value must not keep the object from being deleted.
+        stranded = not fits and spec_of(sent) == spec_of(request.old_object or {})
+        if hook.failure_policy == "Ignore" or (stranded and isinstance(error, _TRIPPED_BY_DATA)):
             warnings.append(message)
         else:
             denial = Denied(message, code=hook.error_code)
@@ -159,15 +165,35 @@ def _only_lets_go(request: _AdmissionRequest) -> bool:
     return all(each in before.get("finalizers", ()) for each in after.get("finalizers") or ())
 
 
+async def _reviewed(
+    hook: AdmissionWebhook[Any],
+    obj: Resource,
+    request: _AdmissionRequest,
+    sent: Json,
+    warnings: list[str],
+) -> list[jsonpatch.Operation]:
+    kind, old = type(obj), request.old_object
+    try:
+        return await _call(hook, obj, _admission(kind, request, warnings, Fit.TYPES), sent)
+    except _TRIPPED_BY_DATA:
+        if not (request.object and old and misfits(kind, old, Fit.EXACT)):
+            raise
+    # The webhook may have tripped over the very value that this request mends, so hide that value.
+    warnings.clear()
+    obj, _ = ratcheting.read_new(kind, sent, old)
+    return await _call(hook, obj, _admission(kind, request, warnings, Fit.EXACT), sent)
+
+
 def _admission(
-    kind: type[Resource], request: _AdmissionRequest, warnings: list[str]
+    kind: type[Resource], request: _AdmissionRequest, warnings: list[str], fit: Fit
 ) -> Admission[Resource]:
+    old, new = request.old_object, request.object or request.old_object or {}
     return Admission(
         operation=request.operation,
         name=request.name,
         namespace=request.namespace,
         subresource=request.sub_resource,
-        old=None if request.old_object is None else kind.from_dict(request.old_object),
+        old=None if old is None else ratcheting.read_old(kind, old, new, fit),
         dry_run=bool(request.dry_run),
         user=UserInfo.from_dict(request.user_info),
         _warnings=warnings,
@@ -202,9 +228,10 @@ async def _convert(
         try:
             if source is None or target is None:
                 raise Denied(f"{hook.name} converts only between {', '.join(versions)}")
-            obj = source.from_dict(sent)
+            with tolerating(Fit.ANY):
+                obj = source.from_dict(sent)
             subject = str(obj)
-            result = obj if source is target else await hook.convert(obj, target)
+            result = obj if source is target else await _converted(hook, obj, sent, target)
             if not isinstance(result, target):
                 raise TypeError(f"convert must return a {target.__name__}, not {result!r}")
             converted.append(_with_metadata(result, sent.get("metadata") or {}))
@@ -214,6 +241,22 @@ async def _convert(
         # A list may hold thousands of objects, and admissions must get their turn.
         await anyio.lowlevel.checkpoint()
     return {"result": {"status": "Success"}, "convertedObjects": converted}
+
+
+async def _converted(
+    hook: ConversionWebhook[Any], obj: Resource, sent: Json, target: type[Resource]
+) -> object:
+    """One object that fails here fails every list of its kind, so no model may refuse it.
+
+    The first attempt is strict, because `convert` may catch a model's refusal and act on it.
+    """
+    source = type(obj)
+    try:
+        return await hook.convert(obj, target)
+    except _TRIPPED_BY_DATA:
+        fit = Fit.ANY if misfits(source, sent, Fit.TYPES) else Fit.TYPES
+    with tolerating(fit):
+        return await hook.convert(source.from_dict(sent), target)
 
 
 def _with_metadata(result: Resource, original: Json) -> Json:

@@ -264,6 +264,7 @@ class Blocking(Reconciler[ConfigMap]):
         (lambda: [Scripted], r"write Scripted\(\)"),
         (lambda: [Scripted(), Scripted()], "two reconcilers are named 'scripted'"),
         (lambda: [Scripted(finalizer="mine")], "needs a domain"),
+        (lambda: [Scripted(owned_conditions=True)], "takes a list of condition types"),
         (lambda: [Scripted(setup=lambda b: b.index(ConfigMap, list))], "without watching it"),
         (lambda: [Scripted(setup=lambda b: b.owns([ConfigMap, Event]))], "expected one kind"),
     ],
@@ -273,3 +274,15 @@ async def test_a_mistake_in_the_set_up_is_named(parts, message, sandbox):
     assert Manager(DNSRecordReconciler(), config=config)._controllers[0].name == "dns-record"
     with pytest.raises(TypeError, match=message):
         Manager(*parts(), config=config)
+
+
+async def test_none_for_owned_conditions_means_that_none_is_owned(client, namespace, operate):
+    async def act(self, gadget):
+        if self.passes["g"] == 1:
+            await from_outside(client.patch(gadget, {"metadata": {"labels": {"a": "b"}}}))
+        conditions.mark_true(gadget, "Ready", reason=f"Pass{self.passes['g']}")
+
+    await client.create(named(Gadget, "g", namespace))
+    reconciler = Scripted(act, owned_conditions=None)
+    await (await operate(reconciler)).settle()
+    assert conditions.get(reconciler.seen[1], "Ready").reason == "Pass1"
