@@ -63,7 +63,7 @@ def installs(session: nox.Session) -> None:
     session.run("python", "-m", "checks.installs", *session.posargs)
 
 
-@nox.session(default=False, venv_backend="venv", python="3.13")
+@nox.session(default=False, venv_backend="venv", python="3.14")
 def extremes(session: nox.Session) -> None:
     """Run the tests on the newest Python and the oldest Kubernetes that the README names."""
     session.install("--editable", ".[dev]")
@@ -77,6 +77,7 @@ def lowest(session: nox.Session) -> None:
     project = nox.project.load_toml("pyproject.toml")["project"]
     extras = [each for name, each in project["optional-dependencies"].items() if name != "dev"]
     declared = [each for group in (project["dependencies"], *extras) for each in group]
+    # An upper bound may stay, since `aiohttp==3.13.4,<3.15` is a valid requirement.
     pins = [each.replace(">=", "==") for each in declared if ">=" in each]
     session.install("--editable", ".[dev]", *pins)
     tests(session)
