@@ -279,7 +279,8 @@ async def test_a_mistake_in_the_set_up_is_named(parts, message, sandbox):
 async def test_none_for_owned_conditions_means_that_none_is_owned(client, namespace, operate):
     async def act(self, gadget):
         if self.passes["g"] == 1:
-            await from_outside(client.patch(gadget, {"metadata": {"labels": {"a": "b"}}}))
+            theirs = {"status": {"note": "theirs"}}
+            await from_outside(client.patch(gadget, theirs, subresource="status"))
         conditions.mark_true(gadget, "Ready", reason=f"Pass{self.passes['g']}")
 
     await client.create(named(Gadget, "g", namespace))
