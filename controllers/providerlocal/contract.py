@@ -66,6 +66,8 @@ class ExtensionReconciler(Reconciler[E]):
     repeat_after: ClassVar[timedelta | None] = None
     """Reconcile unasked once the last success is this old."""
 
+    # `own_finalizer` comes and goes with Gardener's operations, not with the object.
+    finalizer = None
     # A merge could remove an annotation that Gardener has changed meanwhile, and lose its request.
     on_conflict = "rerun"
 

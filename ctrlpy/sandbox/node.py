@@ -18,6 +18,8 @@ class NodeStandIn(Reconciler[Pod]):
     """Plays the node: it marks Pods ready, but no container runs."""
 
     name = "sandbox-node"
+    # A Pod's grace period holds it for `finalize`, as it does for a kubelet.
+    finalizer = None
 
     def setup(self, builder: Builder) -> None:
         builder.source(self._register)
