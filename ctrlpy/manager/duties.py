@@ -9,6 +9,7 @@ from ctrlpy.cache.cache import Cache
 from ctrlpy.controller.controller import Controller
 from ctrlpy.manager.assembly import Runnable
 from ctrlpy.manager.election import Elector
+from ctrlpy.manager.lease import clock
 from ctrlpy.manager.sharding import layout
 from ctrlpy.manager.sharding.leases import Leases
 from ctrlpy.manager.sharding.shards import Shards
@@ -87,11 +88,18 @@ class Duties:
                     work.start_soon(controller.run)
             work.start_soon(self._lead, background)
             await self._stopped()
+            if self._leases:
+                self._leases.release_by = clock() + shutdown_timeout
             if self.shards:
                 self.shards.leave()
             work.cancel_scope.deadline = anyio.current_time() + shutdown_timeout
         if work.cancel_scope.cancel_called:
             log.warning("cancelled the passes still running", after=shutdown_timeout)
+
+    async def release(self) -> None:
+        """Free the leader's Lease. A slow server gets the time that the passes did not use."""
+        if self.elector and self._leases:
+            await self.elector.release(by=self._leases.release_by)
 
     async def _lead(self, background: TaskGroup) -> None:
         async with anyio.create_task_group() as race:

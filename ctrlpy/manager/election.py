@@ -3,6 +3,9 @@
 Why two never lead at once: every write carries the version it was based on; a leader counts its
 deadline from before it sent its last successful write; and a standby counts the longer lease
 duration from after it received that write. No two machines' clocks are ever compared.
+
+A renewal needs the answer to the one before it, so a leader lasts while each answer takes less than
+half of the renew deadline. That is also how long Kubernetes' own components wait for one.
 """
 
 import json
@@ -13,22 +16,29 @@ import socket
 import uuid
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 import anyio
 
 from ctrlpy.manager import lease as records
+from ctrlpy.manager.hedging import hedged
 from ctrlpy.manager.lease import Lease, LeaseTimers, clock
-from ctrlpy.rest import AlreadyExists, Conflict, Connection, NotFound
+from ctrlpy.rest import AlreadyExists, Conflict, Connection, KindNotServed, NotFound
 from ctrlpy.telemetry import metrics
 from ctrlpy.telemetry.context import LeadershipLost
 from ctrlpy.telemetry.logs import get_logger
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _POLL_SECONDS = 1.0
-_RELEASE_SECONDS = 3.0
+_RELEASE_SECONDS = 10.0
+_HURRIED_RELEASE_SECONDS = 3.0
 _DEFAULT_TIMERS = LeaseTimers()
+
+
+def release_seconds(by: float) -> float:
+    """How long to wait for a Lease to be given up, when that should be over `by` the `clock`."""
+    return min(_RELEASE_SECONDS, max(by - clock(), _HURRIED_RELEASE_SECONDS))
 
 
 class Elector:
@@ -76,6 +86,8 @@ class Elector:
         # The acquire times we sent. They tell our record from that of a twin with our identity.
         self._claims: deque[str] = deque(maxlen=16)
         self._renewed_at = -math.inf
+        self._renewing = anyio.Lock()
+        self._overdue = False
         self._lost: str | None = "it has not been acquired"
         self._gauge = None if quiet else metrics.LEADER.labels(name)
         self._tell = self._log.debug if quiet else self._log.info
@@ -95,7 +107,8 @@ class Elector:
         if self.leading:
             return
         if self._lost is None:
-            cause = self.error or "the process was frozen, or its event loop blocked"
+            silent = self._overdue and "the API server did not answer in time"
+            cause = self.error or silent or "the process was frozen, or its event loop blocked"
             self._lost = f"it was not renewed within {self._timers.renew_deadline:g} s: {cause}"
         raise LeadershipLost(f"this replica does not hold the {self._title}: {self._lost}")
 
@@ -136,33 +149,45 @@ class Elector:
         wake = self._renewed_at + period
         while True:
             self.check()
-            with anyio.move_on_after(self._deadline - clock()):
-                await anyio.sleep(max(wake - clock(), 0))
-                self.check()
-                started = clock()
-                try:
-                    await self._renew()
-                except LeadershipLost:
-                    raise
-                except Exception as error:
-                    self._note(error)
-                    wake = started + period * random.uniform(0.2, 0.3)
-                else:
-                    wake = started + period
+            await anyio.sleep(max(min(wake, self._deadline) - clock(), 0))
+            started = clock()
+            try:
+                await self._renew()
+            except LeadershipLost:
+                raise
+            except Exception as error:
+                self._note(error)
+                wake = started + period * random.uniform(0.2, 0.3)
+            else:
+                wake = started + period
 
-    async def release(self) -> None:
+    async def annotate(self, name: str, value: str) -> None:
+        """Set an annotation of the Lease, or remove it if `value` is empty.
+
+        It is sent with a renewal. On a slow server, a write of its own would always conflict
+        with one.
+        """
+        await self._renew({name: value})
+
+    async def release(self, *, by: float = math.inf) -> None:
         """Stop leading, and free the Lease if it is still ours. Call it once all work has ended.
 
-        A failure is only logged, since the Lease then expires by itself.
+        A failure is only logged, since the Lease then expires by itself. See `release_seconds`
+        for `by`.
         """
         self._lost = self._lost or "it was released"
         if not self._claims:
             return
-        failure = f"no answer within {_RELEASE_SECONDS:g} s"
-        with anyio.move_on_after(_RELEASE_SECONDS, shield=True):
+        seconds = release_seconds(min(by, self._renewed_at + self._timers.lease_duration))
+        failure = f"no answer within {seconds:.1f} s"
+        with anyio.move_on_after(seconds, shield=True):
             for _ in range(3):  # A cancelled renewal may still land, or the connection be dead.
                 try:
-                    lease = await self._read(timeout=_RELEASE_SECONDS / 2)
+                    lease = await hedged(
+                        self._read,
+                        after=_HURRIED_RELEASE_SECONDS / 2,
+                        when_overdue=self._connection.drop_idle,
+                    )
                     if lease is not None and self._is_ours(lease):
                         await self._request("PUT", records.released(lease))
                         self._tell("Released the Lease")
@@ -201,10 +226,29 @@ class Elector:
                 self._gauge.set_function(lambda: bool((live := reference()) and live.leading))
             self._tell("Acquired the Lease")
 
-    async def _renew(self) -> None:
+    async def _renew(self, annotations: Mapping[str, str] | None = None) -> None:
+        timers = self._timers
+        async with self._renewing:
+            while True:
+                self.check()
+                with anyio.move_on_after(self._deadline - clock()):
+                    return await hedged(
+                        lambda: self._renew_once(annotations or {}),
+                        # Short enough that two more attempts start before the deadline.
+                        after=0.4 * (timers.renew_deadline - timers.retry_period),
+                        when_overdue=self._note_overdue,
+                    )
+
+    async def _renew_once(self, annotations: Mapping[str, str]) -> None:
+        async def write(method: str, lease: Lease) -> None:
+            wanted = records.annotated(records.renewed(lease, self._timers), annotations)
+            await self._request(method, wanted, self.check, timeout=self._timers.renew_deadline)
+
         sent = clock()
         try:
-            await self._request("PUT", records.renewed(self._lease, self._timers), self.check)
+            await write("PUT", self._lease)
+        except KindNotServed:
+            raise
         except (Conflict, NotFound):
             # A renewal landed unanswered, or somebody edited, deleted or took the Lease.
             lease = await self._read()
@@ -212,16 +256,17 @@ class Elector:
                 rival = records.holder(lease)
                 self._lost = f"{rival} has taken it" if rival else "somebody cleared its holder"
                 self.check()
-            wanted = records.renewed(lease or records.recreated(self._lease), self._timers)
             sent = clock()
-            await self._request("POST" if lease is None else "PUT", wanted, self.check)
+            await write("POST" if lease is None else "PUT", lease or records.recreated(self._lease))
         self.check()  # An answer after the deadline revives nothing.
-        self._renewed_at, self.error = sent, None
+        self._renewed_at, self.error, self._overdue = sent, None, False
         self._logged.clear()
 
-    async def _read(self, *, timeout: float | None = None) -> Lease | None:
+    async def _read(self) -> Lease | None:
         try:
-            return await self._request("GET", timeout=timeout)
+            return await self._request("GET")
+        except KindNotServed:
+            raise  # It says nothing about this Lease, which somebody may well hold.
         except NotFound:
             self._observer.see(None, clock())
             return None
@@ -234,9 +279,6 @@ class Elector:
         *,
         timeout: float | None = None,
     ) -> Lease:
-        timers = self._timers
-        # Short enough that two more tries start before the deadline.
-        timeout = timeout or round(0.4 * (timers.renew_deadline - timers.retry_period), 3)
         verb = {"GET": "get", "PUT": "update", "POST": "create"}[method]
         response = await self._connection.request(
             method,
@@ -245,12 +287,16 @@ class Elector:
             body=None if lease is None else json.dumps(lease).encode(),
             lane="lease",
             before_send=before_send,
-            timeout=timeout,
+            timeout=timeout or records.request_timeout(self._timers),
         )
         answer: Lease = {"spec": {}} | json.loads(response.body)
         self._observer.see(answer, clock())
         self._lease = answer
         return answer
+
+    def _note_overdue(self) -> None:
+        self._overdue = True
+        self._connection.drop_idle()
 
     def _note(self, error: Exception) -> None:
         self.error = str(error) or type(error).__name__

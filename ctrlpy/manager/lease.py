@@ -3,6 +3,7 @@
 import math
 import sys
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -27,6 +28,11 @@ class LeaseTimers:
                 "leader election needs 0 < retry_period < renew_deadline < lease_duration, not "
                 f"{self.retry_period}, {self.renew_deadline} and {self.lease_duration}"
             )
+
+
+def request_timeout(timers: LeaseTimers) -> float:
+    """How long to wait for one answer about a Lease, as Kubernetes' own components do."""
+    return max(timers.renew_deadline / 2, 1.0)
 
 
 def clock() -> float:
@@ -59,6 +65,15 @@ def claimed(lease: Lease, identity: str, at: str, timers: LeaseTimers) -> Lease:
 def renewed(lease: Lease, timers: LeaseTimers) -> Lease:
     renewal = {"renewTime": micro_time(), "leaseDurationSeconds": math.ceil(timers.lease_duration)}
     return lease | {"spec": lease["spec"] | renewal}
+
+
+def annotated(lease: Lease, changes: Mapping[str, str]) -> Lease:
+    """`lease` with these annotations set. An empty value removes one."""
+    kept = {
+        k: v for k, v in (lease["metadata"].get("annotations") or {}).items() if k not in changes
+    }
+    annotations = kept | {name: value for name, value in changes.items() if value}
+    return lease | {"metadata": lease["metadata"] | {"annotations": annotations}}
 
 
 def released(lease: Lease) -> Lease:

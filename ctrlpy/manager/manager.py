@@ -229,8 +229,7 @@ class Manager(Assembly):
                 self.health.add_readiness("webhook-server", hooks.check)
                 lease = leases.leader if leases else None
                 self._runnables[True].append(functools.partial(hooks.lead, cache.namespaces, lease))
-            if duties.elector:
-                stack.push_async_callback(duties.elector.release)
+            stack.push_async_callback(duties.release)
             await self._serve_endpoints(stack, duties)
             async with anyio.create_task_group() as background:
                 if hooks:

@@ -105,6 +105,9 @@ class Attempts:
         self._count(0, call.method)
         self._watchdog.drop_idle()
 
+    def drop_idle(self) -> None:
+        self._watchdog.drop_idle()
+
     async def _refusal(
         self, response: aiohttp.ClientResponse, call: Call, exchange: Exchange
     ) -> ApiError:

@@ -23,7 +23,8 @@ from ctrlpy.rest.watchdog import Exchange
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import ApiClient
 
-_CAPACITY = {"request": 64, "lease": 8}
+# On a slow server every Lease has up to three requests under way, and there can be 256 shards.
+_CAPACITY = {"request": 64, "lease": 800}
 _MAX_ATTEMPTS = 5
 _MAX_WAIT_SECONDS = 60
 _CLOSE_SECONDS = 2
@@ -33,7 +34,7 @@ _DEFAULT_TIMERS = Timers()
 class Connection:
     """An async context manager, which may be entered and left in different tasks.
 
-    Up to 64 requests run at once. Lease requests have 8 places of their own, and watches take none.
+    Up to 64 requests run at once. Lease requests have places of their own, and watches take none.
     """
 
     def __init__(self, config: Config, *, timers: Timers = _DEFAULT_TIMERS) -> None:
@@ -187,6 +188,10 @@ class Connection:
             websocket=websocket,
             before_send=before_send,
         )
+
+    def drop_idle(self) -> None:
+        """Drop the pooled connections, so that the next request cannot go out on a silent one."""
+        self._attempts.drop_idle()
 
     def _require_open(self, action: str) -> None:
         if not self._is_open:

@@ -10,7 +10,9 @@ from prometheus_client import REGISTRY
 
 from ctrlpy.manager import election
 from ctrlpy.manager.election import Elector, LeadershipLost, LeaseTimers
-from ctrlpy.rest import Config, Connection
+from ctrlpy.manager.sharding.leases import Leases
+from ctrlpy.model import Request
+from ctrlpy.rest import Config, Connection, KindNotServed
 from ctrlpy.sandbox import Sandbox
 from ctrlpy.testing import eventually
 
@@ -269,6 +271,81 @@ async def test_a_silent_connection_costs_no_leadership(stage, proxy):
     keeping = stage.start(leader.keep())
     await stage.renewals(2)
     assert not keeping.done()
+
+
+async def test_two_renewals_that_hang_cost_no_leadership(stage, proxy):
+    timers = LeaseTimers(lease_duration=6, renew_deadline=5, retry_period=0.05)
+    leader = await stage.leader("a", timers=timers, through=proxy)
+    hung = proxy.hang(method="PUT", count=2)
+    keeping = stage.start(leader.keep())
+    await stage.renewals(2)
+    assert (hung.hits, keeping.done()) == (2, False)
+
+
+async def test_a_slow_server_lets_many_leases_be_acquired_kept_annotated_and_released(stage, proxy):
+    """Each answer takes a quarter of the deadline. client-go waits for a half."""
+    timers = LeaseTimers(lease_duration=60, renew_deadline=9, retry_period=4)
+    connection = Connection(Config.load(kubeconfig=proxy.kubeconfig))
+    await stage.resources.enter_async_context(connection)
+    electors = [
+        Elector(connection, name=name, namespace=stage.namespace, timers=timers)
+        for name in ("lock", *(f"shard-{number}" for number in range(19)))
+    ]
+    # On a busy machine, twenty TLS handshakes at once would add to the delay.
+    leases = Leases(connection, Request("lock", stage.namespace), PATIENT)
+    await asyncio.gather(*(leases.all() for _ in electors))
+    proxy.delay_responses(2.2)
+    assert all(await asyncio.gather(*(each.try_acquire() for each in electors)))
+    keeping = [stage.start(each.keep()) for each in electors]
+    await electors[0].annotate("note", "a")
+    await stage.renewals(1)
+    assert [each.error for each in electors if not each.leading or each.error] == []
+    for task in keeping:
+        await stop(task)
+    await electors[0].release()
+    lease = await stage.call("GET")
+    assert (lease["metadata"]["annotations"], lease["spec"]["holderIdentity"]) == (
+        {"note": "a"},
+        "",
+    )
+
+
+async def test_a_slow_answer_counts_although_the_attempts_beside_it_are_refused(stage, proxy):
+    timers = LeaseTimers(lease_duration=200, renew_deadline=150, retry_period=149.9)
+    leader = await stage.leader("a", timers=timers, through=proxy)
+    with proxy.hold_responses(method="PUT", count=1) as held:
+        renewing = stage.start(leader.try_acquire())
+        await eventually(lambda: held.hits)
+        refused = proxy.respond(403)
+        await eventually(lambda: refused.hits > 1)
+    assert await renewing
+    assert leader.error is None
+
+
+async def test_a_404_that_is_not_about_the_lease_does_not_mean_that_it_is_gone(stage, proxy):
+    leader = await stage.leader("a", through=proxy)
+    standby = await stage.elector("b", through=proxy)
+    connection = Connection(Config.load(kubeconfig=proxy.kubeconfig))
+    await stage.resources.enter_async_context(connection)
+    leases = Leases(connection, Request("lock", stage.namespace), PATIENT)
+    earlier = len(proxy.requests)
+    with proxy.respond(404, body="404 page not found", headers={"Audit-Id": "a"}):
+        assert (await leader.try_acquire(), await standby.try_acquire()) == (True, False)
+        assert [each.method for each in proxy.requests[earlier:]] == ["PUT", "GET"]
+        assert "could not find the requested resource" in standby.error
+        for ask in (leases.find, leases.delete):
+            with pytest.raises(KindNotServed):
+                await ask("lock")
+    with proxy.respond(404, body="404 page not found", headers={"Audit-Id": "a"}, count=1):
+        await leader.release()
+    assert (await stage.spec())["holderIdentity"] == ""
+
+
+async def test_release_survives_a_silent_connection_also_in_a_hurry(stage, proxy):
+    leader = await stage.leader("a", through=proxy)
+    assert proxy.stall().hits
+    await leader.release(by=0)
+    assert (await stage.spec())["holderIdentity"] == ""
 
 
 async def test_a_deleted_lease_is_restored_by_its_holder_and_not_seized(stage, skip_ahead):

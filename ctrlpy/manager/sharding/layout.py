@@ -45,17 +45,16 @@ async def establish(leases: Leases, leader: Elector, wanted: str) -> None:
         return
     while True:
         try:
-            lease = await leases.find(leases.leader.name)
-            found = announced(lease)
+            found = announced(await leases.find(leases.leader.name))
             if found == wanted:
                 return
             count = found.partition("-")[0]
             if count.isdecimal() and not found.endswith(_CLOSING):
                 log.info("waiting for the old shards to be given up", old=found, new=wanted)
-                await _announce(leases, leader, lease, found + _CLOSING)
+                await leader.annotate(_ANNOTATION, found + _CLOSING)
                 continue
             if not count.isdecimal() or await _all_free(leases, int(count), observers):
-                await _announce(leases, leader, lease, wanted)
+                await leader.annotate(_ANNOTATION, wanted)
                 return
         except Conflict:
             pass
@@ -69,16 +68,6 @@ async def maintain(leases: Leases, leader: Elector, wanted: str) -> None:
     while True:
         await anyio.sleep(leases.timers.retry_period)
         await establish(leases, leader, wanted)
-
-
-async def _announce(leases: Leases, leader: Elector, lease: Lease | None, value: str) -> None:
-    leader.check()
-    if lease is None or records.holder(lease) != leader.identity:
-        raise Conflict(f"the Lease {leases.leader} is not ours at the moment")
-    annotations = (lease["metadata"].get("annotations") or {}) | {_ANNOTATION: value}
-    if not value:
-        del annotations[_ANNOTATION]
-    await leases.update(lease | {"metadata": lease["metadata"] | {"annotations": annotations}})
 
 
 async def _all_free(leases: Leases, count: int, observers: dict[str, Observer]) -> bool:

@@ -1,12 +1,13 @@
 """The Leases of one operator, read and written on the connections kept for Leases."""
 
 import json
+import math
 from typing import Any
 from urllib.parse import quote
 
-from ctrlpy.manager.lease import Lease, LeaseTimers
+from ctrlpy.manager.lease import Lease, LeaseTimers, request_timeout
 from ctrlpy.model import Request
-from ctrlpy.rest import ApiError, Connection, NotFound
+from ctrlpy.rest import ApiError, Connection, KindNotServed, NotFound
 
 
 class Leases:
@@ -14,6 +15,8 @@ class Leases:
         self.connection = connection
         self.leader = leader
         self.timers = timers
+        self.release_by = math.inf
+        """Once the operator is stopping: when, by the `clock`, its Leases should be given up."""
         self._path = f"/apis/coordination.k8s.io/v1/namespaces/{quote(leader.namespace)}/leases"
 
     def shard_name(self, count: int, shard: int) -> str:
@@ -30,29 +33,27 @@ class Leases:
     async def find(self, name: str) -> Lease | None:
         try:
             return {"spec": {}} | await self._request("get", "GET", name)
+        except KindNotServed:
+            raise  # It says nothing about this Lease, which somebody may well hold.
         except NotFound:
             return None
-
-    async def update(self, lease: Lease) -> None:
-        await self._request("update", "PUT", lease["metadata"]["name"], lease)
 
     async def delete(self, name: str) -> None:
         try:
             await self._request("delete", "DELETE", name)
+        except KindNotServed:
+            raise
         except NotFound:
             return
 
-    async def _request(
-        self, verb: str, method: str, name: str, body: Lease | None = None
-    ) -> dict[str, Any]:
+    async def _request(self, verb: str, method: str, name: str) -> dict[str, Any]:
         action = f"{verb} Lease {self.leader.namespace}/{name}"
         response = await self.connection.request(
             method,
             f"{self._path}/{name}".rstrip("/"),
             action=action,
-            body=None if body is None else json.dumps(body).encode(),
             lane="lease",
-            timeout=self.timers.renew_deadline / 2,
+            timeout=request_timeout(self.timers),
         )
         try:
             answer: dict[str, Any] = json.loads(response.body)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 
 import anyio
 
-from ctrlpy.manager.election import Elector
+from ctrlpy.manager.election import Elector, release_seconds
 from ctrlpy.manager.lease import Lease, Observer, clock
 from ctrlpy.manager.sharding.leases import Leases
 from ctrlpy.rest import ApiError
@@ -47,7 +47,7 @@ class Members:
                 self._elector = self._new_elector()
         finally:
             self._elector = self._new_elector()
-            with anyio.move_on_after(2, shield=True):
+            with anyio.move_on_after(release_seconds(self._leases.release_by), shield=True):
                 await self._remove(self.name)
 
     async def peers(self, listed: Mapping[str, Lease], asked: float) -> list[str]:

@@ -138,7 +138,7 @@ class Shards:
             elif elector.error:
                 self._give_up(list(taken))
                 # The claim may have landed with its answer lost.
-                await elector.release()
+                await elector.release(by=self._leases.release_by)
                 raise ApiError(elector.error)
         if taken:
             await self._start(taken)
@@ -181,7 +181,7 @@ class Shards:
             tenure.abort()
             # A pass that was cut short may have a write under way, so its Lease has to run out.
             if not tenure.interrupted:
-                await elector.release()
+                await elector.release(by=self._leases.release_by)
             for controller in self._controllers:
                 controller.forget_foreign()
             del self._held[shard]
