@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ctrlpy.manager.endpoints import parse_address
+from ctrlpy.manager.lease import LeaseTimers
 from ctrlpy.manager.sharding.shards import MOST_SHARDS
 from ctrlpy.model import Selector, SelectorError
 from ctrlpy.rest import Config
@@ -44,6 +45,7 @@ class Settings:
     sandbox: bool
     disable_webhooks: Sequence[str] = ()
     webhooks: "WebhookOptions | None" = None
+    lease_timers: LeaseTimers | None = None
 
     def load_config(self) -> Config:
         config = Config.load(kubeconfig=self.kubeconfig, context=self.context)
@@ -69,6 +71,7 @@ class Settings:
             "metrics_bind_address": self.metrics_bind_address,
             "health_probe_bind_address": self.health_probe_bind_address,
             "in_sandbox": self.sandbox,
+            **({"lease_timers": self.lease_timers} if self.lease_timers else {}),
         }
 
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import click
 
-from ctrlpy.cli import flags, plugin_flags, session, webhook_flags
+from ctrlpy.cli import flags, lease_flags, plugin_flags, session, webhook_flags
 from ctrlpy.cli.parsing import Command, Sections
 from ctrlpy.cli.rehearsal import offline_config, rehearse
 from ctrlpy.controller import Reconciler
@@ -49,12 +49,16 @@ def command(parts: Sequence[Part]) -> click.Command:
     )
     # Whether a plugin has webhooks shows only in its `setup`, which needs the flags.
     may_have_webhooks = not all(isinstance(part, Reconciler) for part in parts)
+    of_plugins = {f"Plugin {p.name}": list(plugin_flags.plugin_options(p)) for p in plugins}
+    taken = {name for options in of_plugins.values() for each in options for name in each.opts}
+    taken |= {name for plugin in plugins for names in plugin.aliases.values() for name in names}
     built = Command(
         {
             "Options": flags.common_options(),
+            "Timers of leader election": lease_flags.lease_options(taken=taken),
             "Controllers": [choice, *flags.controller_options()],
             "Webhooks": webhook_flags.webhook_options() if may_have_webhooks else [],
-            **{f"Plugin {each.name}": list(plugin_flags.plugin_options(each)) for each in plugins},
+            **of_plugins,
         },
         functools.partial(_for_help, parts),
         callback=functools.partial(_run, parts),
@@ -80,7 +84,9 @@ def resolve(
     """The parts that the flags choose, with their options set, and the other flags."""
     names = {field.name for field in dataclasses.fields(flags.Settings)} & values.keys()
     settings = flags.Settings(
-        **{name: values[name] for name in names}, webhooks=webhook_flags.chosen_options(values)
+        **{name: values[name] for name in names},
+        webhooks=webhook_flags.chosen_options(values),
+        lease_timers=lease_flags.chosen_timers(values),
     )
     if settings.sandbox and (settings.kubeconfig or settings.context):
         raise click.UsageError("--sandbox goes with neither --kubeconfig nor --context.")

@@ -168,6 +168,7 @@ def test_once_on_an_unreachable_cluster_gets_one_line(sandbox):
 def test_flags_shape_the_result_and_become_arguments_but_variables_do_not(monkeypatch):
     monkeypatch.setenv("CTRLPY_METRICS_BIND_ADDRESS", "0")
     flags = ["--controllers", "clusterset", "--namespace=a", "--health-probe-bind-address=:99"]
+    flags += ["--leader-elect-lease-duration", "1m", "--leader-elect-renew-deadline=40s"]
     objects = generated(*DEPLOY, "controllers.main", *flags, "--replicas=3")
     assert container(objects)["args"] == flags
     assert [port["containerPort"] for port in container(objects)["ports"]] == [8080, 99]

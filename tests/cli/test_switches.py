@@ -3,12 +3,13 @@
 import subprocess
 import sys
 from pathlib import Path
+from typing import Annotated
 
 import pytest
 from click.testing import CliRunner
 from prometheus_client import REGISTRY
 
-from ctrlpy import Manager, Options, Plugin, Reconciler
+from ctrlpy import Flag, LeaseTimers, Manager, Options, Plugin, Reconciler
 from ctrlpy.api.core_v1 import ConfigMap
 from ctrlpy.cli import session
 from ctrlpy.cli.operator import command
@@ -113,6 +114,10 @@ def test_concurrency_is_set_for_one_controller(invoke, args):
         ("--worker-max-concurrent-reconciles", "worker needs a whole number from 1 up"),
         ("--leader-election=perhaps", "--leader-election takes true or false"),
         ("--leader-election-resource-lock=endpoints", "'leases'"),
+        ("--leader-elect-lease-duration=15", "a duration such as 15s, 500ms or 1m30s, not '15'"),
+        ("--leader-elect-retry-period=-2s", "a duration such as"),
+        ("--leader-elect-retry-period=0s", "--leader-elect-retry-period (0s) must be above zero"),
+        ("--leader-elect-renew-deadline=1m", "(60s), and that below --leader-elect-lease-duration"),
         ("--webhook-config-mode=pigeon", "url-service"),
         ("--webhook-config-url=http://localhost", "the URL must be like"),
     ],
@@ -122,6 +127,36 @@ def test_wrong_usage_exits_2_before_anything_starts(invoke, where, flag, message
     result = invoke(*where, flag)
     assert (result.exit_code, result.settings) == (2, None)
     assert message in result.output
+
+
+def test_the_timers_of_leader_election_take_go_durations(invoke):
+    result = invoke(
+        *("--leader-elect-lease-duration=1h2m.5s", "--leader-elect-retry-period", "250ms"),
+        env={"CTRLPY_LEADER_ELECT_RENEW_DEADLINE": "1.5m"},
+    )
+    wanted = LeaseTimers(lease_duration=3720.5, renew_deadline=90, retry_period=0.25)
+    assert result.settings.manager_options()["lease_timers"] == wanted
+
+
+def test_a_plugin_keeps_its_own_flag_or_alias_with_the_name_of_a_timer(invoke):
+    class OwnOptions(Options):
+        lease: Annotated[int, Flag("--leader-elect-lease-duration")] = 0
+        renew: int = 0
+
+    class Own(Plugin[OwnOptions]):
+        name = "own"
+        aliases = {"--own-renew": ["--leader-elect-renew-deadline"]}
+
+        def setup(self, manager):
+            manager.add(Worker())
+
+    result = invoke(
+        *("--leader-elect-lease-duration=1", "--leader-elect-renew-deadline=99"),
+        "--leader-elect-retry-period=1s",
+        part=Own(),
+    )
+    assert result.parts[0].options == OwnOptions(lease=1, renew=99)
+    assert result.settings.lease_timers == LeaseTimers(retry_period=1)
 
 
 async def test_the_manager_refuses_an_unknown_name():

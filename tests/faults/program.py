@@ -53,7 +53,7 @@ class Crashing(Plugin):
 
 
 if __name__ == "__main__":
-    # Timers have no flags, so they are slipped in beneath the real command line.
+    # Not all options have flags, so they are slipped in beneath the real command line.
     options = json.loads(os.environ["MANAGER_OPTIONS"])
     if "lease_timers" in options:
         options["lease_timers"] = LeaseTimers(**options["lease_timers"])
