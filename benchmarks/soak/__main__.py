@@ -18,6 +18,7 @@ from benchmarks.soak.chaos import Chaos
 from benchmarks.soak.deployment import Deployment, Layout, layouts
 from benchmarks.soak.operator import Hive
 from benchmarks.soak.replica import Replica
+from benchmarks.soak.servers import in_place_of_its_own
 from benchmarks.soak.tenures import POLICY, judge_tenures, replicas_writes
 from benchmarks.soak.verdict import judge
 from benchmarks.soak.workload import Workload
@@ -40,17 +41,30 @@ _CONVERGENCE_SECONDS = 60.0
     type=click.IntRange(2, 256),
     help="Run sharded replicas, which also leave, join and freeze, and audit their writes.",
 )
-def main(minutes: float, seed: int, replicas: int | None, shards: int | None) -> None:
+@click.option(
+    "--api-servers",
+    type=click.IntRange(1, 3),
+    default=1,
+    show_default=True,
+    help="With several, they share one etcd behind a balancer. One lags, and they restart in turn.",
+)
+def main(
+    minutes: float, seed: int, replicas: int | None, shards: int | None, api_servers: int
+) -> None:
     """Run operators under random edits and faults, against a sandbox."""
     if sys.platform != "linux":
         raise click.ClickException("the soak reads /proc, so it needs Linux")
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     click.echo(f"Soaking for {minutes:g} min with seed {seed}")
     logs = Path(tempfile.mkdtemp(prefix="ctrlpy-soak-"))
-    with Sandbox(api_server_args=_audit_flags(logs) if shards else ()) as sandbox:
-        failures = anyio.run(_soak, sandbox, layouts(replicas, shards), logs, minutes * 60, seed)
+    audits = [logs / f"audit-{number}.log" for number in range(api_servers)]
+    server_args = [_audit_flags(audit) if shards else [] for audit in audits]
+    with Sandbox(api_server_args=server_args[0]) as sandbox:
+        chosen = layouts(replicas, shards)
+        failures = anyio.run(_soak, sandbox, server_args, chosen, logs, minutes * 60, seed)
     if shards:
-        figures, found = judge_tenures(list(replicas_writes(logs / "audit.log")), shards)
+        writes = [write for audit in audits for write in replicas_writes(audit)]
+        figures, found = judge_tenures(writes, shards)
         click.echo("\n".join(figures))
         failures += found
     for failure, count in Counter(failures).most_common(30):
@@ -63,27 +77,37 @@ def main(minutes: float, seed: int, replicas: int | None, shards: int | None) ->
         click.echo("Passed: each write fell within its writer's tenure of the shard")
 
 
-def _audit_flags(logs: Path) -> list[str]:
-    policy = logs / "audit-policy.json"
+def _audit_flags(log: Path) -> list[str]:
+    policy = log.with_name("audit-policy.json")
     policy.write_text(json.dumps(POLICY))
     return [
         f"--audit-policy-file={policy}",
-        f"--audit-log-path={logs / 'audit.log'}",
+        f"--audit-log-path={log}",
         "--audit-log-mode=blocking",
         "--audit-log-maxsize=1000000",
     ]
 
 
 async def _soak(
-    sandbox: Sandbox, chosen: Sequence[Layout], logs: Path, seconds: float, seed: int
+    sandbox: Sandbox,
+    server_args: Sequence[Sequence[str]],
+    chosen: Sequence[Layout],
+    logs: Path,
+    seconds: float,
+    seed: int,
 ) -> list[str]:
     async with contextlib.AsyncExitStack() as stack:
+        servers = None
+        if len(server_args) > 1:
+            servers = await stack.enter_async_context(in_place_of_its_own(sandbox, server_args))
         config = Config.load(kubeconfig=sandbox.kubeconfig)
         client = await stack.enter_async_context(Client.connect(config, field_manager="soak"))
         await wait_until_served(client, await client.apply(crd_for(Hive)))
         deployments = []
         for layout in chosen:
-            workload = Workload(client, sandbox.create_namespace(), seed=f"{seed} {layout.name}")
+            # The balancer needs this thread.
+            namespace = await anyio.to_thread.run_sync(sandbox.create_namespace)
+            workload = Workload(client, namespace, seed=f"{seed} {layout.name}")
             flags = [*layout.flags, f"--namespace={workload.namespace}"]
             replicas = []
             for number in range(layout.replicas):
@@ -91,7 +115,11 @@ async def _soak(
                 replicas.append(Replica(f"{layout.name}-{number}", flags, proxy, logs))
                 stack.callback(replicas[-1].kill)
             deployments.append(Deployment(layout, workload, replicas))
-        failures = await _run(deployments, Chaos(sandbox, deployments, seed=seed), seconds)
+        failures = await _run(deployments, Chaos(sandbox, servers, deployments, seed=seed), seconds)
+    if servers:
+        summary, untested = servers.judge()
+        click.echo(summary)
+        failures += untested
     for deployment in deployments:
         figures, found = judge(deployment)
         click.echo(f"Edits for {deployment.layout.name}: {_tally(deployment.workload.edits)}")

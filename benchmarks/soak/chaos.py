@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import anyio
 
 from benchmarks.soak.deployment import Deployment
+from benchmarks.soak.servers import ApiServers
 from ctrlpy.sandbox import Sandbox
 
 _DECK = [
@@ -21,7 +22,16 @@ _ABSENT_SECONDS = 8.0
 
 
 class Chaos:
-    def __init__(self, sandbox: Sandbox, deployments: Sequence[Deployment], *, seed: int) -> None:
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        servers: ApiServers | None,
+        deployments: Sequence[Deployment],
+        *,
+        seed: int,
+    ) -> None:
+        """`servers` are those that have replaced the sandbox's own, if any."""
+        self._servers = servers
         self.faults: Counter[str] = Counter()
         self._sandbox = sandbox
         self._dice = random.Random(seed)
@@ -32,6 +42,8 @@ class Chaos:
     async def run(self) -> None:
         """Until cancelled, which leaves the API server running."""
         deck = _SHARDED_DECK if self._sharded else _DECK
+        if self._servers:
+            deck = [*deck, "lag server"]
         while True:
             for fault in self._dice.sample(deck, len(deck)):
                 await anyio.sleep(self._dice.uniform(4, 12))
@@ -39,7 +51,11 @@ class Chaos:
                 await self._strike(fault, self._dice.random())
 
     async def _strike(self, fault: str, roll: float) -> None:
-        if fault == "restart server":
+        if self._servers and fault == "restart server":
+            await self._servers.restart_in_turn(kill=roll < 0.5)
+        elif self._servers and fault == "lag server":
+            await self._servers.lag_far_behind()
+        elif fault == "restart server":
             with anyio.CancelScope(shield=True):
                 await anyio.to_thread.run_sync(self._sandbox.stop_api_server)
                 await anyio.sleep(roll * 8)
