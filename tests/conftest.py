@@ -10,6 +10,7 @@ SLOW = (
     "tests/faults/test_process.py",
     "tests/controllers/etcd/test_scenarios.py",
     "tests/controllers/nestedcontrolplane/test_kills.py",
+    "tests/surface/test_upgrade.py",
     "tests/controllers/providerlocal/",
     "tests/codegen/",
     "tests/cli/",
