@@ -79,7 +79,8 @@ AWKWARD = obj(
 @pytest.fixture(scope="module")
 def upstream_crds():
     paths = [*upstream().glob("*/crds*"), upstream("antrea", "manifests")]
-    found = [obj for path in sorted(paths) for obj in load(path)]
+    # One module holds one model of each version, so the current CRDs have a test of their own.
+    found = [obj for path in sorted(paths) if path.name != "crds-current" for obj in load(path)]
     return [obj for obj in found if obj.kind == "CustomResourceDefinition"]
 
 
@@ -109,6 +110,15 @@ def test_upstream_samples_round_trip(upstream_models):
     files = sorted(upstream().glob("*/samples/**/*.yaml"))
     samples = [sample for path in files for sample in load(path) if sample.gvk in by_gvk]
     assert len(samples) >= 19
+    for sample in samples:
+        assert by_gvk[sample.gvk].from_dict(sample.to_dict()).to_dict() == sample.to_dict()
+
+
+def test_current_upstream_samples_round_trip(imported):
+    models = imported([obj for path in upstream().glob("*/crds-current") for obj in load(path)])
+    by_gvk = {kind.definition.gvk: kind for kind in kinds(models)}
+    samples = [obj for path in upstream().glob("*/samples-current") for obj in load(path)]
+    assert samples
     for sample in samples:
         assert by_gvk[sample.gvk].from_dict(sample.to_dict()).to_dict() == sample.to_dict()
 
