@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import anyio
 import msgspec
 
+from ctrlpy.cache.entry import Entry
 from ctrlpy.cache.signal import Signal
+from ctrlpy.context import current_pass, write_guard
 from ctrlpy.model import GroupVersionKind, Request, Resource
 from ctrlpy.rest import AlreadyExists, ApiError, Connection, NotFound, Unavailable
 from ctrlpy.telemetry import metrics
-from ctrlpy.telemetry.context import current_pass, write_guard
 from ctrlpy.telemetry.logs import get_logger
 
 log = get_logger(__name__)
@@ -31,6 +32,8 @@ _ATTEMPTS = 10
 
 
 class Occurrence(NamedTuple):
+    """What an Event says. Equal occurrences are counted in one Event."""
+
     source: str
     gvk: GroupVersionKind
     key: Request
@@ -42,6 +45,8 @@ class Occurrence(NamedTuple):
 
 @dataclass(slots=True)
 class _Series:
+    """The Event that stands for all equal occurrences, and how far it has been sent."""
+
     name: str
     first: str
     last: str = ""
@@ -70,22 +75,18 @@ class Events:
             reason: One word in CamelCase for programs to match, such as `Scaled`.
             message: For people. It is cut off after 1024 characters.
         """
-        self._record(obj.gvk, obj.key, obj.metadata.uid, "Normal", reason, message)
+        self._sink.record(self._source, obj, "Normal", reason, message)
 
     def warning(self, obj: Resource, reason: str, message: str) -> None:
         """Like `normal`, for something that may need attention."""
-        self._record(obj.gvk, obj.key, obj.metadata.uid, "Warning", reason, message)
-
-    def _record(
-        self, gvk: GroupVersionKind, key: Request, uid: str, type: str, reason: str, message: str
-    ) -> None:
-        if type == "Warning" and (running := current_pass.get()):
-            running.warned = True
-        message = str(message)[:_LONGEST_MESSAGE]
-        self._sink.add(Occurrence(self._source, gvk, key, uid, type, reason, message))
+        self._sink.record(self._source, obj, "Warning", reason, message)
 
 
 class EventSink:
+    """Collects the Events of all reconcilers, limits their rate and sends them in the
+    background.
+    """
+
     def __init__(self, connection: Connection, *, discard: bool = False) -> None:
         self._discard = discard
         self._connection = connection
@@ -95,9 +96,16 @@ class EventSink:
         self._added = Signal()
         self._last_refusal: type | None = None
 
-    def add(self, occurrence: Occurrence) -> None:
+    def record(
+        self, source: str, about: Resource | Entry, type: str, reason: str, message: str
+    ) -> None:
+        if type == "Warning" and (running := current_pass.get()):
+            running.warned = True
         if self._discard:
             return
+        uid = about.uid if isinstance(about, Entry) else about.metadata.uid
+        message = str(message)[:_LONGEST_MESSAGE]
+        occurrence = Occurrence(source, about.gvk, about.key, uid, type, reason, message)
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         if (series := self._series.get(occurrence)) is None:
             if not self._admit(occurrence.uid):

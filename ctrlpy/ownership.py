@@ -21,13 +21,6 @@ class ByReference:
         """Whether `obj` has no owner yet, so that `owner` may take it."""
         return owners.controller_of(obj) is None
 
-    def _record(self, obj: Resource, owner: Resource) -> None:
-        if not self.is_owned_by(obj, owner):
-            owners.set_controller(obj, owner)
-
-    def _erase(self, obj: Resource, owner: Resource) -> None:
-        owners.remove(obj, owner)
-
 
 @dataclass(frozen=True, kw_only=True)
 class ByAnnotations:
@@ -50,34 +43,54 @@ class ByAnnotations:
         """Whether `owner` controls `obj` or, if nothing does, both annotations name it."""
         if owners.controller_of(obj):
             return owners.is_controlled_by(obj, owner)
-        return self._marks(owner).items() <= obj.metadata.annotations.items()
+        return _marks(self, owner).items() <= obj.metadata.annotations.items()
 
     def is_orphan(self, obj: Resource, owner: Resource) -> bool:
         """Whether `obj` has no owner yet, nor half the marks of one other than `owner`."""
         if owners.controller_of(obj) or self.is_owned_by(obj, owner):
             return False
         found = obj.metadata.annotations
-        return all(found.get(key, "") in ("", mark) for key, mark in self._marks(owner).items())
-
-    def _record(self, obj: Resource, owner: Resource) -> None:
-        owners.remove(obj, owner)
-        obj.metadata.annotations.update(self._marks(owner))
-
-    def _erase(self, obj: Resource, owner: Resource) -> None:
-        owners.remove(obj, owner)
-        for key in (self.owner_key, self.kind_key):
-            obj.metadata.annotations.pop(key, None)
-
-    def _owner_of(self, obj: Resource, kind: str) -> Request | None:
-        """The owner that the annotations name, if it is of this kind."""
-        found = obj.metadata.annotations
-        namespace, _, name = found.get(self.owner_key, "").rpartition("/")
-        named = name and found.get(self.kind_key) == kind.lower()
-        return Request(name, namespace) if named else None
-
-    def _marks(self, owner: Resource) -> dict[str, str]:
-        return {self.owner_key: str(owner.key), self.kind_key: owner.kind.lower()}
+        return all(found.get(key, "") in ("", mark) for key, mark in _marks(self, owner).items())
 
 
 Ownership: TypeAlias = ByReference | ByAnnotations
 """How control is recorded: what each `ownership=` takes."""
+
+
+def record_owner(ownership: Ownership, obj: Resource, owner: Resource) -> None:
+    """Make `owner` the controller of `obj`."""
+    if isinstance(ownership, ByAnnotations):
+        obj.metadata.annotations.update(_marks(ownership, owner))
+    else:
+        owners.set_controller(obj, owner)
+
+
+def erase_owner(ownership: Ownership, obj: Resource, owner: Resource) -> None:
+    """Remove every record of `owner` from `obj`."""
+    owners.remove(obj, owner)
+    for key in _marks(ownership, owner) if isinstance(ownership, ByAnnotations) else ():
+        obj.metadata.annotations.pop(key, None)
+
+
+def annotated_owner(ownership: ByAnnotations, obj: Resource, kind: str) -> Request | None:
+    """The owner that the annotations name, if it is of this kind."""
+    found = obj.metadata.annotations
+    namespace, _, name = found.get(ownership.owner_key, "").rpartition("/")
+    named = name and found.get(ownership.kind_key) == kind.lower()
+    return Request(name, namespace) if named else None
+
+
+def require_control(ownership: Ownership, obj: Resource, owner: Resource, *, adopt: bool) -> None:
+    """Raise `OwnershipError` unless `owner` controls `obj`, or may adopt it."""
+    if ownership.is_owned_by(obj, owner) or (adopt and ownership.is_orphan(obj, owner)):
+        return
+    why = "it exists and has no controller; delete it, or apply with adopt=True"
+    if other := owners.controller_of(obj):
+        why = f"it is controlled by {other.kind} {other.name} (UID {other.uid})"
+    elif isinstance(ownership, ByAnnotations) and not ownership.is_orphan(obj, owner):
+        why = f"its annotations {ownership.owner_key} and {ownership.kind_key} name another owner"
+    raise owners.OwnershipError(f"cannot apply {obj} for {owner}: {why}")
+
+
+def _marks(ownership: ByAnnotations, owner: Resource) -> dict[str, str]:
+    return {ownership.owner_key: str(owner.key), ownership.kind_key: owner.kind.lower()}

@@ -5,11 +5,12 @@ from typing import Any, Self, TypeVar
 
 import anyio
 
+from ctrlpy import owners
 from ctrlpy.client import Client
 from ctrlpy.model import Labels, MetadataOnly, Resource, Selector, SelectorError, Unstructured
 from ctrlpy.model.mergepatch import diff
 from ctrlpy.owners import OwnershipError
-from ctrlpy.ownership import ByReference, Ownership
+from ctrlpy.ownership import ByAnnotations, ByReference, Ownership, erase_owner, record_owner
 from ctrlpy.rest import ApiError, NotFound
 
 __all__ = ["ClaimError", "RefManager"]
@@ -108,22 +109,25 @@ class RefManager:
         matches = self._selector.matches(obj.metadata.labels) and (where is None or where(obj))
         if owner.deleting:
             return obj if matches else None
+        before = _marks(obj)
         if not matches:
             if ours:
-                await self._client.patch(obj, self._edit(obj, ownership._erase), if_unchanged=True)
+                erase_owner(ownership, obj, owner)
+                await self._save(obj, before)
             return None
-        if not (patch := self._edit(obj, ownership._record)):
+        if isinstance(ownership, ByAnnotations):
+            owners.remove(obj, owner)
+        if not ownership.is_owned_by(obj, owner):
+            record_owner(ownership, obj, owner)
+        if _marks(obj) == before:
             return obj
         if obstacle := await self._obstacle_to_adoption():
             raise OwnershipError(f"cannot adopt {obj}: {obstacle}")
-        return await self._client.patch(obj, patch, if_unchanged=True)
+        return await self._save(obj, before)
 
-    def _edit(self, obj: Resource, edit: Callable[[Resource, Resource], None]) -> dict[str, Any]:
-        """Make the edit to `obj`, and return it as a merge patch."""
-        before = _marks(obj)
-        edit(obj, self._owner)
-        changes = diff(before, _marks(obj))
-        return {"metadata": changes} if changes else {}
+    async def _save(self, obj: T, before: dict[str, Any]) -> T:
+        patch = {"metadata": diff(before, _marks(obj))}
+        return await self._client.patch(obj, patch, if_unchanged=True)
 
     async def _obstacle_to_adoption(self) -> str | None:
         async with self._checking:

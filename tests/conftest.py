@@ -3,6 +3,8 @@ import gc
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.widgets import Gadget, install
+
 # These start first, the slowest at the top, so that no worker is left alone with one at the end.
 SLOW = (
     "tests/controllers/nestedcontrolplane/test_scenarios.py",
@@ -14,7 +16,7 @@ SLOW = (
     "tests/controllers/providerlocal/",
     "tests/codegen/",
     "tests/cli/",
-    "tests/sharding/",
+    "tests/manager/sharding/",
     "tests/controllers/",
     "tests/faults/",
     "tests/controller/",
@@ -22,7 +24,8 @@ SLOW = (
     "tests/webhook/",
     "tests/sandbox/",
     "tests/surface/",
-    "tests/test_demo.py",
+    "tests/cache/",
+    "tests/client/",
 )
 # These files share their sandboxes, so one worker gets them all.
 SHARING = "tests/controllers/providerlocal/parts/"
@@ -61,3 +64,8 @@ def pytest_xdist_make_scheduler(config, log):
             return SHARING if nodeid.startswith(SHARING) else super()._split_scope(nodeid)
 
     return Scheduling(config, log) if config.getvalue("dist") == "loadfile" else None
+
+
+@pytest.fixture
+async def gadgets(client):
+    await install(client, Gadget)

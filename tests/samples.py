@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ctrlpy import manifests
 from ctrlpy.applyset import apply_all
+from ctrlpy.client.client import backend_of
 
 SAMPLES = Path(__file__).parents[1] / "examples" / "samples"
 
@@ -12,6 +13,6 @@ async def apply_samples(client):
     objects = manifests.load(SAMPLES)
     await apply_all(client, objects, namespace="default")
     for obj in objects:
-        resource = await client._cluster.discovery.resolve(obj.gvk)
+        resource = await backend_of(client).cluster.discovery.resolve(obj.gvk)
         if obj.get("status") and "status" in resource.subresources:
             await client.patch(obj, {"status": obj["status"]}, subresource="status")

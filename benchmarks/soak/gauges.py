@@ -32,8 +32,8 @@ def _track_pools() -> None:
 
 
 def _pooled() -> set[int]:
-    idle = [protocol for pool in _pools for each in pool._conns.values() for protocol, _ in each]
-    in_use = [protocol for pool in _pools for protocol in pool._acquired]
+    idle = [protocol for pool in _pools for each in pool._conns.values() for protocol, _ in each]  # noqa: SLF001 - aiohttp has no count
+    in_use = [protocol for pool in _pools for protocol in pool._acquired]  # noqa: SLF001 - aiohttp has no count
     # One that is connecting has no transport yet, and one that broke stays listed for a while.
     transports = (getattr(protocol, "transport", None) for protocol in idle + in_use)
     return {

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ctrlpy import Request
-from ctrlpy.controller.tenure import shard_of
+from ctrlpy.controller.shards import shard_of
 
 _WRITES = ["create", "update", "patch", "delete"]
 POLICY = {

@@ -6,6 +6,7 @@ from typing import Any
 import anyio
 
 from ctrlpy.client import Client
+from ctrlpy.client.client import backend_of
 from ctrlpy.model import GroupVersionKind, Resource
 from ctrlpy.rest import ApiResource, KindNotServed
 
@@ -90,7 +91,9 @@ async def wait_until_served(client: Client, crd: Resource) -> None:
     for resource in defined_by(data):
         while True:
             try:
-                await client._cluster.discovery.resolve(resource.gvk, refresh=not established)
+                await backend_of(client).cluster.discovery.resolve(
+                    resource.gvk, refresh=not established
+                )
                 break
             except KindNotServed:
                 if anyio.current_time() > deadline:

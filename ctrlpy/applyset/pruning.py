@@ -8,6 +8,7 @@ from ctrlpy import owners
 from ctrlpy.applyset.inventory import Member
 from ctrlpy.applyset.ordering import CRD, NAMESPACE, stage
 from ctrlpy.client import Client
+from ctrlpy.client.client import backend_of
 from ctrlpy.model import GroupVersionKind, MetadataOnly, Resource, Unstructured
 from ctrlpy.rest import ApiError, Conflict, Forbidden, NotFound, Unavailable
 from ctrlpy.telemetry.logs import get_logger
@@ -112,7 +113,7 @@ async def _served_kind(client: Client, member: Member) -> type[MetadataOnly] | N
     if kind or not member.group:
         return kind
     try:
-        response = await client._cluster.connection.request(
+        response = await backend_of(client).cluster.connection.request(
             "GET", f"/apis/{member.group}", action=f"discover {member.group}"
         )
     except NotFound:

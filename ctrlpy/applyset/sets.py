@@ -7,6 +7,7 @@ from ctrlpy.applyset import ordering
 from ctrlpy.applyset.inventory import Inventory, Member
 from ctrlpy.applyset.pruning import MARK, belongs, prune, refusal
 from ctrlpy.client import Client
+from ctrlpy.client.client import backend_of
 from ctrlpy.model import MetadataOnly, Request, Resource, Unstructured
 from ctrlpy.rest import ApiResource, KindNotServed, Unavailable
 
@@ -58,7 +59,7 @@ class ApplySet:
             # What was just applied may bring these kinds, if only for a later call.
             late: dict[Member, Resource] = {}
             for obj in unknown:
-                resource = await self._client._cluster.discovery.resolve(obj.gvk)
+                resource = await backend_of(self._client).cluster.discovery.resolve(obj.gvk)
                 self._enrol(late, obj, resource)
             uids |= await self._install(inventory, late)
             wanted |= late
@@ -94,7 +95,7 @@ class ApplySet:
         """The objects by member, and those whose kind neither the server nor the set knows."""
         crds = [obj.to_dict() for obj in ordered if ordering.group_kind(obj) == ordering.CRD]
         coming = {resource.gvk: resource for crd in crds for resource in ordering.defined_by(crd)}
-        discovery = self._client._cluster.discovery
+        discovery = backend_of(self._client).cluster.discovery
         wanted: dict[Member, Resource] = {}
         unknown = []
         for obj in ordered:

@@ -19,6 +19,12 @@ _NAMESPACE = GroupVersionKind("", "v1", "Namespace")
 
 
 class Cache:
+    """Holds every watch on one cluster, so that controllers which watch the same objects share
+    them.
+
+    The client tells it of each write, and it passes that on to the stores that hold the object.
+    """
+
     def __init__(
         self,
         connection: Connection,

@@ -2,12 +2,13 @@
 
 import re
 import sys
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from ctrlpy.cache import origins
 from ctrlpy.model import DecodeError, GroupVersionKind, Request, Resource
+from ctrlpy.model.base import from_json
 from ctrlpy.model.tolerance import Fit, tolerating
 
 T = TypeVar("T", bound=Resource)
@@ -18,6 +19,8 @@ _BRACKET_OR_STRING = re.compile(rb'[\[\]{}]|"(?:[^"\\]++|\\.)*+"')
 
 
 class Owner(msgspec.Struct, rename="camel", frozen=True, gc=False):
+    """An owner reference."""
+
     api_version: str = ""
     kind: str = ""
     name: str = ""
@@ -42,15 +45,21 @@ class Header(msgspec.Struct, rename="camel", gc=False):
 
 
 class _Object(msgspec.Struct, gc=False):
+    """An object, of which only the metadata is parsed."""
+
     metadata: Header = msgspec.field(default_factory=Header)
 
 
 class Page(msgspec.Struct, gc=False):
+    """One page of a list. Its items stay JSON."""
+
     metadata: Header = msgspec.field(default_factory=Header)
     items: list[msgspec.Raw] | None = None
 
 
 class WatchEvent(msgspec.Struct, gc=False):
+    """One line of a watch. Its object stays JSON."""
+
     type: str
     object: msgspec.Raw
 
@@ -76,7 +85,7 @@ class Entry(msgspec.Struct, gc=False, eq=False):
     def decode(self, kind: type[T]) -> T:
         """A private copy of the object. Raises `DecodeError` if it does not fit `kind`."""
         origins.note(self.uid, self.server, self.key)
-        obj = kind._from_json(self.raw)
+        obj = from_json(kind, self.raw)
         if not obj.kind:
             obj.api_version, obj.kind = self.gvk.api_version, self.gvk.kind
         return obj
@@ -85,6 +94,11 @@ class Entry(msgspec.Struct, gc=False, eq=False):
         """Like `decode`, for an object that may have been stored before `kind` was tightened."""
         with tolerating(fit):
             return self.decode(kind)
+
+    def document(self) -> dict[str, Any]:
+        """The object as plain data. The items of a built-in kind's list do not name their kind."""
+        head = {"apiVersion": self.gvk.api_version, "kind": self.gvk.kind}
+        return head | msgspec.json.decode(self.raw, type=dict[str, Any])
 
     def try_decode(self, kind: type[T]) -> T | None:
         try:

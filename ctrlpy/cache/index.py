@@ -18,6 +18,8 @@ def by_owner(entry: Entry) -> Collection[Hashable]:
 
 
 class Index:
+    """Finds the keys of a store by the values that a function gives for each object."""
+
     def __init__(self, indexer: Indexer) -> None:
         self._indexer = indexer
         self._keys: dict[Hashable, set[Request]] = {}

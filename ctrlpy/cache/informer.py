@@ -47,6 +47,8 @@ _SHORTEST_WATCH = 0.9
 
 
 class Origin(enum.Enum):
+    """How a change became known. A list can fold several changes into one."""
+
     FIRST_LIST = enum.auto()
     RELIST = enum.auto()
     WATCH = enum.auto()
@@ -59,44 +61,72 @@ class Change(NamedTuple):
     new: Entry | None
     origin: Origin
 
+    @property
+    def subject(self) -> Entry:
+        """The latest state of the object that changed."""
+        entry = self.new or self.old
+        assert entry is not None
+        return entry
+
+
+class State(enum.Enum):
+    """How far an informer's store can be trusted."""
+
+    STARTING = enum.auto()
+    """The first list has not arrived. Readers wait, and a failed list is tried again."""
+    WATCHING = enum.auto()
+    """The store holds a whole list, and follows the watch. A broken watch is resumed, or replaced
+    by a list if its history is lost. Readers go on meanwhile with the last known state."""
+    OUTDATED = enum.auto()
+    """The store is known to be behind, or a list is being swapped in. Readers wait for it."""
+
 
 class Informer:
+    """Lists and watches one kind, in one namespace or in all, and keeps the result in a `Store`.
+
+    It calls its handler for each change. `State` says when the store can be read.
+    """
+
     def __init__(
         self,
         connection: Connection,
         query: Query,
         handler: Callable[[Change], None],
-        state: Signal,
+        signal: Signal,
         on_rewind: Callable[[], None],
     ) -> None:
         """`on_rewind` is called on finding that the server has gone back to an earlier state."""
         self.query = query
         self.store = Store()
-        self.synced = False
+        self.state = State.STARTING
         self.ordered = True
         """False once the server has given a version that is not a number."""
         self.error: Exception | None = None
         """Why the store is falling behind. A single interruption does not count."""
         self._connection = connection
         self._handler = handler
-        self._state = state
+        self._signal = signal
         self._on_rewind = on_rewind
         self._resume_from: str | None = None
         self._failures = 0
         self._fruitless = 0
-        self._listed_at = 0
-        self._needed_at = 0
+        self._invalidated_at = 0
         self._watching = anyio.CancelScope()
         self._asking = anyio.Lock(fast_acquire=True)
 
     @property
     def current(self) -> bool:
         """Whether the store holds a whole list that no `invalidate` has outdated."""
-        return self._listed_at > self._needed_at
+        return self.state is State.WATCHING
+
+    @property
+    def synced(self) -> bool:
+        return self.state is not State.STARTING
 
     def invalidate(self) -> None:
         """Make readers wait for a list that begins after this call."""
-        self._needed_at = self.store.now()
+        self._invalidated_at = self.store.now()
+        self.state = State.OUTDATED if self.synced else State.STARTING
         self._watching.cancel()
 
     def note_seen(self, entry: Entry) -> None:
@@ -187,7 +217,7 @@ class Informer:
             unexpected = not isinstance(error, ApiError)
             log.warning("watch failing", watch=str(self.query), error=error, exc_info=unexpected)
         self.error = error
-        self._state.notify()
+        self._signal.notify()
 
     async def _list(self) -> None:
         began, listed, resource_version = self.store.now(), {}, ""
@@ -201,7 +231,7 @@ class Informer:
             log.warning("the server's resource versions went back", watch=str(self.query))
             self._on_rewind()
         origin = Origin.RELIST if self.synced else Origin.FIRST_LIST
-        self._listed_at = 0
+        self.state = State.OUTDATED if self.synced else State.STARTING
         pause_at = time.monotonic() + _LONGEST_STRETCH
         for old, new in self.store.replace(listed, position, began=began):
             if old is not new:
@@ -209,8 +239,9 @@ class Informer:
             if time.monotonic() > pause_at:
                 await anyio.lowlevel.checkpoint()
                 pause_at = time.monotonic() + _LONGEST_STRETCH
-        self._listed_at, self._resume_from, self.synced = began, resource_version, True
-        self._state.notify()
+        self._resume_from = resource_version
+        self.state = State.WATCHING if began > self._invalidated_at else State.OUTDATED
+        self._signal.notify()
 
     async def _watch_or_poll(self) -> None:
         """For a kind that cannot be watched, wait until it is time for the next list."""
@@ -256,7 +287,7 @@ class Informer:
         if self.error:
             log.info("watch recovered", watch=str(self.query))
         self._failures, self.error = 0, None
-        self._state.notify()
+        self._signal.notify()
 
     def _take(self, line: bytes, action: str) -> None:
         event = read_event(line)

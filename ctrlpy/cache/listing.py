@@ -21,6 +21,8 @@ def accept(*, metadata_only: bool, many: bool = False) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Query:
+    """Which objects a list or a watch asks the server for."""
+
     resource: ApiResource
     namespace: str | None = None
     labels: Selector = field(default_factory=Selector)

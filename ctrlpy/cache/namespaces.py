@@ -11,6 +11,8 @@ log = get_logger(__name__)
 
 
 class Namespaces:
+    """The namespaces that the manager watches. With a selector, they change as labels do."""
+
     def __init__(self, names: Sequence[str], selector: Selector, state: Signal) -> None:
         self.fixed = tuple(dict.fromkeys(names))
         self.selector = selector

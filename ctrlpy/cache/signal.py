@@ -6,6 +6,8 @@ import anyio
 
 
 class Signal:
+    """Lets tasks wait for a condition. Whoever may have made it true calls `notify`."""
+
     def __init__(self) -> None:
         self._event: anyio.Event | None = None
 

@@ -16,6 +16,8 @@ from ctrlpy.model import Request
 
 
 class _Lead(NamedTuple):
+    """A state of an object that a response has shown and the watch has not reached yet."""
+
     version: int
     entry: Entry | None
     removed_uid: str | None
@@ -24,11 +26,17 @@ class _Lead(NamedTuple):
 
 
 class _Doubt(NamedTuple):
+    """A write whose result is unknown. The server must be asked before the next read."""
+
     version: int | None
     moment: int
 
 
 class Store:
+    """Holds objects in two views. `observed` is what the watch has delivered. `visible` is what
+    readers get: the same, with our own later writes laid over it.
+    """
+
     def __init__(self) -> None:
         self.position = 0
         self.size_in_bytes = 0

@@ -1,17 +1,18 @@
 """One watched kind: finds the version that is served, and runs an informer per namespace."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import anyio
 from anyio.abc import TaskGroup
 
+from ctrlpy.cache.entry import Entry
 from ctrlpy.cache.index import Indexer
 from ctrlpy.cache.informer import Change, Informer, Origin
 from ctrlpy.cache.listing import Query
 from ctrlpy.cache.namespaces import Namespaces
 from ctrlpy.cache.signal import Signal
-from ctrlpy.model import GroupVersionKind, Selector
+from ctrlpy.model import GroupVersionKind, Request, Selector
 from ctrlpy.rest import (
     ApiError,
     ApiResource,
@@ -40,6 +41,8 @@ an API server that does not know the CRD yet.
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WatchScope:
+    """What a controller asks to watch. Controllers with equal scopes share one `Watch`."""
+
     versions: tuple[GroupVersionKind, ...]
     """In order of preference."""
     namespace: str | None = None
@@ -53,6 +56,11 @@ class WatchScope:
 
 
 class Watch:
+    """Runs the informers for one scope, and passes their changes on to its handlers.
+
+    It waits while the kind is not installed, and moves to a preferred version when that appears.
+    """
+
     def __init__(
         self,
         connection: Connection,
@@ -118,6 +126,14 @@ class Watch:
 
     def informer_for(self, namespace: str | None) -> Informer | None:
         return self.informers.get(None) or self.informers.get(namespace)
+
+    def entry(self, key: Request) -> Entry | None:
+        informer = self.informer_for(key.namespace)
+        return informer.store.visible.get(key) if informer else None
+
+    def entries(self) -> Iterator[Entry]:
+        for informer in self.informers.values():
+            yield from informer.store.visible.values()
 
     def all_informers(self) -> list[Informer]:
         return [*self.informers.values(), *self.joining.values()]

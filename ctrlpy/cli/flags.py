@@ -1,7 +1,7 @@
 """The flags that every operator has."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ from ctrlpy.manager.lease import LeaseTimers
 from ctrlpy.manager.sharding.shards import MOST_SHARDS
 from ctrlpy.model import Selector, SelectorError
 from ctrlpy.rest import Config
-from ctrlpy.rest.settings import server_url
+from ctrlpy.rest.config import with_server
 from ctrlpy.telemetry.logs import LogFormat
 
 if TYPE_CHECKING:
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """The values of an operator's standard flags."""
+
     kubeconfig: Path | None
     context: str | None
     server: str | None
@@ -49,9 +51,7 @@ class Settings:
 
     def load_config(self) -> Config:
         config = Config.load(kubeconfig=self.kubeconfig, context=self.context)
-        if not self.server:
-            return config
-        return replace(config, _cluster=replace(config._cluster, server=server_url(self.server)))
+        return with_server(config, self.server) if self.server else config
 
     def manager_options(self) -> dict[str, Any]:
         return {

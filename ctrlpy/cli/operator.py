@@ -9,12 +9,15 @@ from typing import Any, NoReturn
 import click
 
 from ctrlpy.cli import flags, lease_flags, plugin_flags, session, webhook_flags
+from ctrlpy.cli.offline import describe_offline, offline_config
 from ctrlpy.cli.parsing import Command, Sections
-from ctrlpy.cli.rehearsal import offline_config, rehearse
 from ctrlpy.controller import Reconciler
 from ctrlpy.controller.declaration import SetupError
 from ctrlpy.manager import Plugin
-from ctrlpy.manager.assembly import Part, check_part
+from ctrlpy.manager.manager import Part, check_part
+from ctrlpy.manager.spec import OperatorSpec
+from ctrlpy.rest import Config
+from ctrlpy.rest.errors import ConfigError
 
 
 def main(*parts: Part, args: Sequence[str] | None = None) -> NoReturn:
@@ -109,18 +112,31 @@ def _check_names(parts: Sequence[Part], settings: flags.Settings) -> None:
     by_name = settings.disable_controllers, settings.disable_webhooks
     if not (any(by_name) or settings.max_concurrent_reconciles or settings.webhooks):
         return
-    if manager := rehearse(parts, offline_config(settings), **settings.manager_options()):
+    try:
+        config = offline_config() if settings.sandbox else settings.load_config()
+    except ConfigError:
+        config = offline_config(in_cluster=True)
+    if spec := _describe_if_possible(parts, config, **settings.manager_options()):
         try:
-            manager._check()
+            spec.check()
         except SetupError as error:
             raise click.UsageError(f"{error}.") from None
 
 
+def _describe_if_possible(
+    parts: Sequence[Part], config: Config, **options: Any
+) -> OperatorSpec | None:
+    try:
+        return describe_offline(parts, config, **options)
+    except Exception:
+        return None  # The real start reports it.
+
+
 def _for_help(parts: Sequence[Part], sections: Sections) -> Sections:
     """Lists the names that can be disabled, and drops the webhook flags if there is no webhook."""
-    if (manager := rehearse(parts)) is None:
+    if (spec := _describe_if_possible(parts, offline_config())) is None:
         return sections
-    switches = manager._switches
+    switches = spec.switches
     known = {
         "disable_controllers": switches.reconcilers + switches.runnables,
         "disable_webhooks": switches.webhooks,
@@ -128,7 +144,7 @@ def _for_help(parts: Sequence[Part], sections: Sections) -> Sections:
     for option in (option for section in sections.values() for option in section):
         if names := known.get(option.name or ""):
             option.help = f"Any of {', '.join(sorted(set(names)))}."
-    return sections if manager._added_webhooks else {**sections, "Webhooks": []}
+    return sections if spec.webhooks else {**sections, "Webhooks": []}
 
 
 def _choose(parts: Sequence[Part], names: Sequence[str], *, sandbox: bool) -> list[Part]:

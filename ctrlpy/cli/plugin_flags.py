@@ -10,14 +10,15 @@ from pydantic.fields import FieldInfo
 
 from ctrlpy.cli.flags import comma_list, option
 from ctrlpy.manager import Flag, Plugin
+from ctrlpy.manager.manager import given_options, options_type, set_options
 
 
 def plugin_options(plugin: Plugin[Any]) -> Iterator[click.Option]:
     """Their values stay text, and None if not given: pydantic converts, checks and defaults."""
     for name, flag, field in _fields(plugin):
         default = field.get_default(call_default_factory=True)
-        if plugin._options is not None:
-            default = getattr(plugin._options, name)
+        if (preset := given_options(plugin)) is not None:
+            default = getattr(preset, name)
         shown = ",".join(map(str, default)) if isinstance(default, list | tuple) else default
         help = " ".join((field.description or "").split())
         if not field.is_required() and shown not in (None, ""):
@@ -36,9 +37,10 @@ def configure(plugin: Plugin[Any], values: Mapping[str, Any]) -> None:
     """Lay the flags that were given over the plugin's options."""
     flags = {name: flag for name, flag, _ in _fields(plugin)}
     given = {n: values[_key(f)] for n, f in flags.items() if values[_key(f)] not in (None, [])}
-    preset = plugin._options.model_dump(exclude_unset=True) if plugin._options is not None else {}
+    options = given_options(plugin)
+    preset = {} if options is None else options.model_dump(exclude_unset=True)
     try:
-        plugin._options = plugin._options_type().model_validate(preset | given)
+        set_options(plugin, options_type(plugin).model_validate(preset | given))
     except ValidationError as error:
         faults = [
             f"{flags[str(fault['loc'][0])] if fault['loc'] else plugin.name}: {fault['msg']}"
@@ -48,7 +50,7 @@ def configure(plugin: Plugin[Any], values: Mapping[str, Any]) -> None:
 
 
 def _fields(plugin: Plugin[Any]) -> Iterator[tuple[str, str, FieldInfo]]:
-    for name, field in plugin._options_type().model_fields.items():
+    for name, field in options_type(plugin).model_fields.items():
         chosen = next((mark.name for mark in field.metadata if isinstance(mark, Flag)), None)
         yield name, chosen or f"--{plugin.name}-{name.replace('_', '-')}", field
 

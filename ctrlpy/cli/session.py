@@ -16,17 +16,20 @@ from ctrlpy.cli.flags import Settings
 from ctrlpy.cli.plans import format_plan
 from ctrlpy.cli.table import format_report
 from ctrlpy.client import Client
-from ctrlpy.client.plan import current_plan
+from ctrlpy.client.client import backend_of
+from ctrlpy.client.dry_run.cluster import DryRunCluster
+from ctrlpy.client.plan import planning
 from ctrlpy.controller import Reconciler
-from ctrlpy.manager import Manager
-from ctrlpy.manager.assembly import Part
+from ctrlpy.manager import Manager, Plugin
 from ctrlpy.manager.debug import DEFAULT_ADDRESS
 from ctrlpy.manager.endpoints import parse_address
+from ctrlpy.manager.manager import Part, describe, runtime_of
+from ctrlpy.manager.runtime import ManagerStopped
 from ctrlpy.model import GroupVersionKind, Unstructured
 from ctrlpy.rest import Config, ConfigError, ConnectionFailed
 from ctrlpy.telemetry import tracing
 from ctrlpy.telemetry.logs import configure_logging, get_logger
-from ctrlpy.telemetry.tracebacks import describe
+from ctrlpy.telemetry.tracebacks import describe_error
 
 if TYPE_CHECKING:
     from ctrlpy.sandbox import Sandbox
@@ -66,11 +69,26 @@ def run(parts: Sequence[Part], settings: Settings) -> int:
         ours = type(error).__module__.startswith("ctrlpy.")
         if not ours:
             log.exception("the operator failed")
-        click.echo(f"Error: {error if ours else describe(error)}", err=True)
+        click.echo(f"Error: {error if ours else describe_error(error)}", err=True)
         return 1
 
 
+class _StandIns(Plugin):
+    """Adds the stand-ins as a plugin's parts, so that no CRD is generated from their models."""
+
+    name = "stand-ins"
+
+    def __init__(self, reconcilers: Sequence[Reconciler[Any]]) -> None:
+        self._reconcilers = reconcilers
+
+    def setup(self, manager: Manager) -> None:
+        for reconciler in self._reconcilers:
+            manager.add(reconciler)
+
+
 class _Session:
+    """Builds the manager, prepares the cluster for it, runs it and prints the report."""
+
     def __init__(
         self,
         parts: Sequence[Part],
@@ -87,8 +105,8 @@ class _Session:
         options = settings.manager_options()
         if sandbox and not settings.once and settings.debug_bind_address is None:
             options["debug_bind_address"] = _free_debug_address()
-        self._manager = Manager(*parts, *self._stand_ins, config=config, **options)
-        self._manager._from_plugins += self._stand_ins
+        self._manager = Manager(*parts, _StandIns(self._stand_ins), config=config, **options)
+        self._spec = describe(self._manager)
         self._manager.add_runnable(self._accompany, leader_only=False)
         self._manager.add_runnable(memory.keep_tidy, leader_only=False)
 
@@ -102,7 +120,7 @@ class _Session:
 
     async def _prepare(self) -> None:
         manager, sandbox = self._manager, self._sandbox
-        manager._check()
+        self._spec.check()
         if self._settings.once and not sandbox:
             await _require_reachable(manager.config)
         if not (sandbox or self._settings.install_crds):
@@ -110,13 +128,13 @@ class _Session:
         from ctrlpy.codegen.install import install_crds
 
         # A sandbox is furnished for real even for a dry run, which would else have nothing to show.
-        token = current_plan.set(None if sandbox else manager._plan)
-        async with Client.connect(manager.config) as client:
-            await install_crds(client, manager, stand_ins=sandbox is not None)
-            if sandbox and self._settings.dry_run:
-                await self._apply(client)
-                self._objects = ()
-        current_plan.reset(token)
+        cluster = runtime_of(manager).cluster
+        with planning(cluster.plan if isinstance(cluster, DryRunCluster) and not sandbox else None):
+            async with Client.connect(manager.config) as client:
+                await install_crds(client, self._spec, stand_ins=sandbox is not None)
+                if sandbox and self._settings.dry_run:
+                    await self._apply(client)
+                    self._objects = ()
         if sandbox:
             # The garbage collector is slow to notice CRDs that come after it.
             await anyio.to_thread.run_sync(sandbox.start_controller_manager)
@@ -133,10 +151,8 @@ class _Session:
             if not self._settings.once:
                 return
             await manager.wait_settled()
-        except RuntimeError:
-            if manager._stopping:
-                return
-            raise
+        except ManagerStopped:
+            return
         hidden = {stand_in.name for stand_in in self._stand_ins}
         states = [s for s in manager.report() if s.failing or s.controller not in hidden]
         if self._settings.dry_run:
@@ -148,10 +164,10 @@ class _Session:
         manager.stop()
 
     async def _wait_for_webhooks(self) -> None:
-        if webhooks := self._manager._added_webhooks:
-            await self._manager._wait_for_webhooks()
+        if webhooks := self._spec.webhooks:
+            await runtime_of(self._manager).wait_for_webhooks()
             if self._sandbox:
-                await webhooks._wait_in_force(self._manager.client)
+                await webhooks.wait_in_force(self._manager.client)
 
     async def _apply(self, client: Client) -> None:
         from ctrlpy.applyset import apply_all
@@ -161,7 +177,7 @@ class _Session:
         await apply_all(client, self._objects, namespace=namespace)
         # In a sandbox, samples bring the status that absent controllers would have reported.
         for obj in self._objects if self._sandbox else ():
-            resource = await client._cluster.discovery.resolve(obj.gvk)
+            resource = await backend_of(client).cluster.discovery.resolve(obj.gvk)
             if obj.get("status") and "status" in resource.subresources:
                 obj.metadata.namespace = obj.namespace or namespace
                 await client.patch(obj, {"status": obj["status"]}, subresource="status")
@@ -171,7 +187,9 @@ class _Session:
 async def _require_reachable(config: Config) -> None:
     try:
         async with Client.connect(config) as client:
-            await client._cluster.discovery.resolve(GroupVersionKind("", "v1", "Namespace"))
+            await backend_of(client).cluster.discovery.resolve(
+                GroupVersionKind("", "v1", "Namespace")
+            )
     except ConnectionFailed as error:
         raise ConfigError(
             f"the cluster cannot be reached ({error}); check --kubeconfig and --context, "

@@ -23,6 +23,8 @@ def interrupting() -> AbstractContextManager[None]:
 
 
 class ExitTimer(threading.Timer):
+    """Ends the process if a clean stop takes too long."""
+
     def __init__(self) -> None:
         super().__init__(_LAST_RESORT_SECONDS, _exit, ["a task would not stop"])
         self.daemon = True

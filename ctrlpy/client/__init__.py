@@ -2,7 +2,7 @@
 
 from ctrlpy.client.client import Client
 from ctrlpy.client.plan import PlannedWrite
-from ctrlpy.client.reading import ReadOnlyClient
+from ctrlpy.client.readonly import ReadOnlyClient
 from ctrlpy.client.subresource import Subresource
 
 __all__ = ["Client", "PlannedWrite", "ReadOnlyClient", "Subresource"]

@@ -3,27 +3,28 @@
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias, TypeVar, cast
 
 from ctrlpy.cache.entry import Entry
 from ctrlpy.cache.watch import Watch
-from ctrlpy.client import apply as applying
 from ctrlpy.client import identity
+from ctrlpy.client.applying.apply import apply, placed
 from ctrlpy.client.awaiting import must_be_awaited
-from ctrlpy.client.cluster import Cluster
+from ctrlpy.client.cluster import Cluster, Target
+from ctrlpy.client.dry_run.cluster import DryRunCluster, DryRunReader
+from ctrlpy.client.dry_run.writer import DryRunWriter
 from ctrlpy.client.follow import follow
 from ctrlpy.client.plan import plan_in_force
 from ctrlpy.client.reader import Reader
-from ctrlpy.client.reading import ReadOnlyClient, gvk_of
+from ctrlpy.client.readonly import ReadOnlyClient
 from ctrlpy.client.subresource import Subresource
-from ctrlpy.client.target import Target
 from ctrlpy.client.traced import connection_to
-from ctrlpy.client.write import MERGE_PATCH, Write
-from ctrlpy.client.writer import Writer
+from ctrlpy.client.writer import MERGE_PATCH, Write, Writer
+from ctrlpy.context import write_guard
 from ctrlpy.model import Labels, MetadataOnly, Request, Resource, Selector, Unstructured
+from ctrlpy.model.resource import gvk_of
 from ctrlpy.ownership import ByReference, Ownership
 from ctrlpy.rest import Config, Conflict, KindNotServed, NotFound, Timers, to_wire
-from ctrlpy.telemetry.context import write_guard
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import ApiClient
@@ -46,10 +47,11 @@ class Client(ReadOnlyClient):
     """
 
     def __init__(self, cluster: Cluster, field_manager: str, own: Sequence[Watch] = ()) -> None:
-        super().__init__(Reader(cluster, own))
-        self._cluster = cluster
-        self._writer = Writer(cluster, field_manager)
-        self.live = ReadOnlyClient(Reader(cluster, live=True))
+        reader, writer = (DryRunReader, DryRunWriter) if cluster.dry_run else (Reader, Writer)
+        super().__init__(reader(cluster, own))
+        self._cluster, self._own = cluster, own
+        self._writer = writer(cluster, field_manager)
+        self.live = ReadOnlyClient(reader(cluster, live=True))
         """Reads that always go to the server."""
 
     @classmethod
@@ -63,18 +65,19 @@ class Client(ReadOnlyClient):
     ) -> AsyncIterator[Self]:
         """A client without a manager: for scripts, tests and second clusters."""
         async with connection_to(config or Config.load(), timers) as connection:
-            yield cls(Cluster(connection, plan=plan_in_force()), field_manager)
+            plan = plan_in_force()
+            yield cls(
+                DryRunCluster(plan, connection) if plan else Cluster(connection), field_manager
+            )
 
     @property
     def dry_run(self) -> bool:
         """True in a dry run, where no write is stored. Leave the world outside alone then, too."""
-        return self._cluster.dry_run is not None
+        return self._cluster.dry_run
 
     def with_field_manager(self, name: str) -> "Client":
         """A client that shares this one's cache and connections, and writes under another name."""
-        client = Client(self._cluster, name)
-        client._reader = self._reader
-        return client
+        return Client(self._cluster, name, self._own)
 
     @must_be_awaited
     async def create(
@@ -94,7 +97,7 @@ class Client(ReadOnlyClient):
             and obj.definition.plural in resource.namesakes
         ):
             resource = replace(resource, plural=obj.definition.plural)
-        body = applying.placed(obj, resource, owner, ownership)
+        body = placed(obj, resource, owner, ownership)
         target = Target.of(resource, Request(obj.name, body["metadata"].get("namespace") or ""))
         write = Write(verb="create", target=target, body=body, dry_run=dry_run)
         return _like(obj, await self._writer.change(write))
@@ -171,7 +174,7 @@ class Client(ReadOnlyClient):
         what its former managers left. `ownership` says how control is recorded.
         """
         obj = _native(obj)
-        entry = await applying.apply(
+        entry = await apply(
             self._reader,
             self._writer,
             obj,
@@ -294,6 +297,18 @@ class Client(ReadOnlyClient):
         if subresource in ("scale", "token", "eviction", "binding"):
             raise ValueError(f'for the {subresource} of {obj}, use client.subresource(obj, "…")')
         return await self._cluster.target(obj.gvk, obj.key, subresource)
+
+
+class Backend(NamedTuple):
+    """What is behind a `Client`, for the library's own helpers."""
+
+    cluster: Cluster
+    reader: Reader
+    writer: Writer
+
+
+def backend_of(client: Client) -> Backend:
+    return Backend(client._cluster, client._reader, client._writer)
 
 
 def _native(obj: T) -> T:

@@ -2,18 +2,17 @@
 
 import time
 from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import anyio
 
 from ctrlpy.cache.cache import Cache
 from ctrlpy.cache.listing import accept
 from ctrlpy.cache.watch import Watch
-from ctrlpy.client.dryrun import DryRun
-from ctrlpy.client.plan import Plan
-from ctrlpy.client.target import Target
 from ctrlpy.model import GroupVersionKind, Labels, Request, Selector
 from ctrlpy.rest import (
     ApiError,
+    ApiResource,
     Connection,
     Discovery,
     Forbidden,
@@ -26,36 +25,61 @@ _LONGEST_DISCOVERY = 10.0
 """Seconds within which a watch finds a kind that has appeared, unless it has gone again."""
 
 
+class Target(NamedTuple):
+    """The object, subresource or collection that a request is about. A collection has no name."""
+
+    resource: ApiResource
+    key: Request
+    subresource: str | None = None
+
+    @classmethod
+    def of(cls, resource: ApiResource, key: Request, subresource: str | None = None) -> Self:
+        if not resource.namespaced:
+            key = Request(key.name)
+        elif not key.namespace:
+            subject = f"{resource.gvk.kind} {key.name}".rstrip()
+            raise ValueError(f"{subject} needs a namespace, and none was given")
+        return cls(resource, key, subresource)
+
+    @property
+    def path(self) -> str:
+        return self.resource.path(self.key.namespace or None, self.key.name, self.subresource)
+
+    @property
+    def collection_path(self) -> str:
+        return self.resource.path(self.key.namespace or None)
+
+    def __str__(self) -> str:
+        subject = f"{self.resource.gvk.kind} {self.key}"
+        return f"{self.subresource} of {subject}" if self.subresource else subject
+
+
 class Cluster:
+    """The connection, discovery and cache that all clients of one cluster share."""
+
+    dry_run = False
+
     def __init__(
-        self,
-        connection: Connection,
-        *,
-        namespaces: Sequence[str] = (),
-        selector: Labels | None = None,
-        plan: Plan | None = None,
+        self, connection: Connection, namespaces: Sequence[str] = (), selector: Labels | None = None
     ) -> None:
-        """With a `plan`, no write is stored: each is tried and added to the plan."""
         self.connection = connection
         self.discovery = Discovery(connection)
         self.cache = Cache(connection, self.discovery, namespaces, Selector.parse(selector))
-        self.dry_run = DryRun(connection, plan) if plan else None
-        if self.dry_run:
-            self.discovery = self.dry_run.discovery
         self.last_write = time.monotonic()
-        self._outrun: dict[Watch, float] = {}
+        self._appeared: dict[Watch, float] = {}
+        """Watches whose kind a write has shown to exist, and until when readers wait for them."""
 
     def note_served(self, gvk: GroupVersionKind) -> None:
         """A write has shown that the kind exists, which its watches may not know yet."""
         for watch in self.cache.watches_of(gvk):
             if watch.absent and gvk in watch.scope.versions:
-                self._outrun[watch] = anyio.current_time() + _LONGEST_DISCOVERY
+                self._appeared[watch] = anyio.current_time() + _LONGEST_DISCOVERY
 
     async def wait_readable(self, watch: Watch) -> None:
-        if deadline := self._outrun.get(watch):
+        if deadline := self._appeared.get(watch):
             with anyio.CancelScope(deadline=deadline):
                 await self.cache.state.until(lambda: not watch.absent)
-            self._outrun.pop(watch, None)
+            self._appeared.pop(watch, None)
         await watch.wait_readable()
 
     async def target(
@@ -69,8 +93,6 @@ class Cluster:
         One of several API servers may not know a CRD or its subresource yet, and a 404 can also
         be about another object, such as the Role of a RoleBinding.
         """
-        if self.dry_run and target.resource.gvk in self.dry_run.kinds:
-            return NotFound(error.message, code=404, reason="NotFound")
         if not isinstance(error, KindNotServed):
             if not _says_gone(error, target):
                 return ApiError(error.message, code=404, reason=error.reason, details=error.details)

@@ -9,8 +9,8 @@ import anyio
 from ctrlpy.cache.informer import Change
 from ctrlpy.cache.watch import WatchScope
 from ctrlpy.client.cluster import Cluster
-from ctrlpy.client.reading import gvk_of
 from ctrlpy.model import MetadataOnly, Resource, Selector
+from ctrlpy.model.resource import gvk_of
 from ctrlpy.telemetry.containment import UserCode
 from ctrlpy.telemetry.logs import get_logger
 

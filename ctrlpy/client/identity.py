@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from ctrlpy.cache import origins
+from ctrlpy.client.cluster import Target
 from ctrlpy.client.reader import Reader
-from ctrlpy.client.target import Target
-from ctrlpy.client.write import Write
+from ctrlpy.client.writer import Write
 from ctrlpy.model import Resource
 from ctrlpy.rest import ApiError, Conflict, Forbidden, Invalid, NotFound
 

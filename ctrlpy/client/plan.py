@@ -7,10 +7,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from ctrlpy.context import current_pass
 from ctrlpy.model import GroupVersionKind, Request
 from ctrlpy.model.changes import Path, changes, dotted
 from ctrlpy.rest import ApiResource
-from ctrlpy.telemetry.context import current_pass
 
 HIDDEN = "(hidden)"
 
@@ -36,6 +36,8 @@ class PlannedWrite:
 
 @dataclass(eq=False)
 class Plan:
+    """The writes of one dry run, on all clusters. `server` is that of the manager."""
+
     server: str
     writes: list[PlannedWrite] = field(default_factory=list)
     kinds: dict[str, dict[GroupVersionKind, ApiResource]] = field(default_factory=dict)

@@ -8,17 +8,19 @@ from ctrlpy.cache.index import by_namespace, by_owner
 from ctrlpy.cache.listing import Query, accept, list_pages
 from ctrlpy.cache.store import Store
 from ctrlpy.cache.watch import Watch
-from ctrlpy.client.cluster import Cluster
-from ctrlpy.client.target import Target
+from ctrlpy.client.cluster import Cluster, Target
+from ctrlpy.context import current_pass
 from ctrlpy.model import GroupVersionKind, Request, Selector
+from ctrlpy.model.selectors import includes
 from ctrlpy.rest import Expired, Forbidden, KindNotServed, NotFound
-from ctrlpy.telemetry.context import current_pass
 
 _LIST_ATTEMPTS = 3
 
 
 @dataclass(frozen=True, slots=True)
 class Filter:
+    """Which objects a call of `list` or `keys` asks for."""
+
     namespace: str | None
     labels: Selector
     fields: str
@@ -34,6 +36,8 @@ class Filter:
 
 
 class Reader:
+    """Answers a read from the cache if a watch covers it, and from the server if not."""
+
     def __init__(self, cluster: Cluster, own: Sequence[Watch] = (), *, live: bool = False) -> None:
         """`own` are the watches that trigger the controller for which this reads."""
         self._cluster = cluster
@@ -44,8 +48,8 @@ class Reader:
     async def find(
         self, gvk: GroupVersionKind, key: Request, *, metadata_only: bool = False
     ) -> Entry | None:
-        if planned := self._planned(gvk, key):
-            return planned[0]
+        if overridden := self._overridden(gvk, key):
+            return overridden[0]
         watches = self._watches(gvk)
         for watch in watches if len(watches) == 1 else self._unless_rivals(watches, key.namespace):
             await self._cluster.wait_readable(watch)
@@ -63,8 +67,8 @@ class Reader:
     async def find_live(
         self, gvk: GroupVersionKind, key: Request, *, metadata_only: bool = False
     ) -> Entry | None:
-        if planned := self._planned(gvk, key):
-            return planned[0]
+        if overridden := self._overridden(gvk, key):
+            return overridden[0]
         target = await self._cluster.target(gvk, key)
         try:
             response = await self._cluster.connection.request(
@@ -85,17 +89,7 @@ class Reader:
         self, gvk: GroupVersionKind, wanted: Filter, *, metadata_only: bool
     ) -> Iterable[Entry]:
         if wanted.index:
-            stored = await self._list_by_index(gvk, wanted, *wanted.index)
-        else:
-            stored = await self._select_stored(gvk, wanted, metadata_only)
-        if dry_run := self._cluster.dry_run:
-            entries = dry_run.overlay(gvk, stored, new=not (wanted.index or wanted.fields))
-            return [entry for entry in entries if wanted.admits(entry)]
-        return stored
-
-    async def _select_stored(
-        self, gvk: GroupVersionKind, wanted: Filter, metadata_only: bool
-    ) -> Iterable[Entry]:
+            return await self._list_by_index(gvk, wanted, *wanted.index)
         for watch in self._unless_rivals(self._watches(gvk), wanted.namespace):
             await self._cluster.wait_readable(watch)
             if watch.absent and gvk in watch.scope.versions:
@@ -116,12 +110,9 @@ class Reader:
             return False
         return True
 
-    def _planned(self, gvk: GroupVersionKind, key: Request) -> list[Entry | None]:
-        """What a dry run's pass has made of the object, if it has written it."""
-        if (dry_run := self._cluster.dry_run) is None:
-            return []
-        planned = dry_run.planned(gvk)
-        return [planned[each] for each in (key, Request(key.name)) if each in planned]
+    def _overridden(self, gvk: GroupVersionKind, key: Request) -> list[Entry | None]:
+        """What to answer in place of the stored object, if anything. A dry run uses this."""
+        return []
 
     def _watches(self, gvk: GroupVersionKind) -> Sequence[Watch]:
         if self._live:
@@ -211,10 +202,6 @@ class Reader:
                 attempts_left -= 1
                 if not attempts_left:
                     raise
-            except NotFound:
-                if (dry_run := self._cluster.dry_run) and query.resource.gvk in dry_run.kinds:
-                    return ()
-                raise
 
 
 def _covers(watch: Watch, wanted: Filter) -> bool:
@@ -223,7 +210,7 @@ def _covers(watch: Watch, wanted: Filter) -> bool:
     in_scope = bool(watch.informer_for(wanted.namespace)) or not (
         wanted.namespace or scope.namespace
     )
-    return in_scope and scope.fields == wanted.fields and scope.labels._includes(wanted.labels)
+    return in_scope and scope.fields == wanted.fields and includes(scope.labels, wanted.labels)
 
 
 def _narrow(store: Store, wanted: Filter) -> Iterable[Entry]:

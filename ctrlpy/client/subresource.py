@@ -7,11 +7,11 @@ import msgspec
 
 from ctrlpy.client import identity
 from ctrlpy.client.awaiting import must_be_awaited
+from ctrlpy.client.cluster import Target
 from ctrlpy.client.reader import Reader
-from ctrlpy.client.target import Target
-from ctrlpy.client.write import MERGE_PATCH, Verb, Write
-from ctrlpy.client.writer import Writer
+from ctrlpy.client.writer import MERGE_PATCH, Verb, Write, Writer
 from ctrlpy.model import Resource
+from ctrlpy.model.base import from_json
 from ctrlpy.rest import NotFound
 
 T = TypeVar("T", bound=Resource)
@@ -35,7 +35,7 @@ class Subresource:
             response = await cluster.connection.request("GET", target.path, action=f"get {target}")
         except NotFound as error:
             raise await cluster.explain_404(error, target) from None
-        return kind._from_json(response.body)
+        return from_json(kind, response.body)
 
     @must_be_awaited
     async def create(self, body: T, *, dry_run: bool = False) -> T:
@@ -55,7 +55,7 @@ class Subresource:
             verb="patch", target=target, body=patch, content_type=MERGE_PATCH, dry_run=dry_run
         )
         raw = await identity.send_patch(self._reader, self._writer.act, write, self._parent)
-        return kind._from_json(raw)
+        return from_json(kind, raw)
 
     async def _send(self, verb: Verb, body: T, dry_run: bool) -> T:
         target, data = await self._target(), body.to_dict()
@@ -68,7 +68,7 @@ class Subresource:
         raw = await self._writer.act(Write(verb=verb, target=target, body=data, dry_run=dry_run))
         # An eviction or a binding is answered with a bare Status.
         is_status = msgspec.json.decode(raw).get("kind") == "Status"
-        return body if is_status else type(body)._from_json(raw)
+        return body if is_status else from_json(type(body), raw)
 
     async def _target(self) -> Target:
         return await self._writer.cluster.target(self._parent.gvk, self._parent.key, self._name)

@@ -16,6 +16,8 @@ def connection_to(config: Config, timers: Timers | None) -> Connection:
 
 
 class _TracedConnection(Connection):
+    """Opens a span for each request, except those for Leases."""
+
     def __init__(self, config: Config, timers: Timers, tracer: "Tracer") -> None:
         super().__init__(config, timers=timers)
         self._tracer = tracer

@@ -2,17 +2,17 @@
 
 import re
 import time
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, TypedDict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypedDict
 
 import msgspec
 
 from ctrlpy.cache.entry import Entry, Header, read_entry, read_header, read_page
 from ctrlpy.cache.listing import accept
-from ctrlpy.client.cluster import Cluster
+from ctrlpy.client.cluster import Cluster, Target
 from ctrlpy.client.plan import plan_in_force
-from ctrlpy.client.write import APPLY_PATCH, MERGE_PATCH, Effect, Write
+from ctrlpy.context import Echo, WriteResult, current_pass, write_guard
 from ctrlpy.model import Request
 from ctrlpy.model.changes import FieldChange, changes
 from ctrlpy.model.encoding import encode_value
@@ -25,7 +25,11 @@ from ctrlpy.rest import (
     NotFound,
     Response,
 )
-from ctrlpy.telemetry.context import OwnWrite, current_pass, write_guard
+
+MERGE_PATCH = "application/merge-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
+
+Verb = Literal["create", "update", "patch", "apply", "delete", "deletecollection"]
 
 _METHODS = {"create": "POST", "update": "PUT", "patch": "PATCH", "apply": "PATCH"}
 _encode = msgspec.json.Encoder(enc_hook=encode_value).encode
@@ -37,49 +41,72 @@ _LONGEST_YAML_KEY = 1000
 
 
 class _OnlyStatus(TypedDict, total=False):
+    """Lets a decoder skip all of an object but its status."""
+
     status: Any
 
 
 _read_status = msgspec.json.Decoder(_OnlyStatus).decode
 
 
-class _Details(msgspec.Struct):
+class _Deleted(msgspec.Struct):
+    """Names the object that was deleted."""
+
     uid: str = ""
 
 
-class _Status(msgspec.Struct):
+class _Deletion(msgspec.Struct):
+    """The answer to a deletion, which is a Status or else the object."""
+
     kind: str = ""
     details: msgspec.Raw = msgspec.Raw(b"{}")
 
 
+@dataclass(slots=True, kw_only=True)
+class Write:
+    """A request that changes something, before it is sent."""
+
+    verb: Verb
+    target: Target
+    body: Any
+    content_type: str = "application/json"
+    params: Mapping[str, str] | None = None
+    based_on: str = ""
+    """The resource version that the body demands, if any."""
+    before: Entry | None = None
+    """The object's present state, if the caller has it at hand."""
+    repeatable: bool = False
+    metadata_only: bool = False
+    dry_run: bool = False
+
+
 class Writer:
+    """Sends writes under one field manager. It tells the cache and the running pass what each
+    did.
+    """
+
     def __init__(self, cluster: Cluster, field_manager: str) -> None:
         self.cluster = cluster
         self.field_manager = field_manager
+        self.server = cluster.connection.config.server
 
     async def change(self, write: Write) -> Entry:
         """Send a write that is answered with the object."""
-        if (dry_run := self.cluster.dry_run) and not write.dry_run:
-            return await dry_run.change(self._as_dry_run(write), self._send)
-        before = write.before or self.cluster.cache.peek(
-            write.target.resource.gvk, write.target.key
-        )
+        gvk = write.target.resource.gvk
+        before = write.before or self.cluster.cache.peek(gvk, write.target.key)
         response = await self._send(write)
         header = read_header(response.body)
-        server = self.cluster.connection.config.server
-        entry = read_entry(write.target.resource.gvk, response.body, header, server=server)
+        entry = read_entry(gvk, response.body, header, server=self.server)
         if not write.dry_run:
             self._record(write, entry, header)
             if entry.resource_version != write.based_on:
                 self._note_activity(write)
-                _claim(write, entry, created=response.status == 201)
+                _expect_echo(write, entry, created=response.status == 201)
             self._report(write, "created" if response.status == 201 else "", before, entry)
         return entry
 
     async def act(self, write: Write) -> bytes:
         """Send a write to a subresource that answers with something else than the object."""
-        if (dry_run := self.cluster.dry_run) and not write.dry_run:
-            return await dry_run.act(self._as_dry_run(write), self._send)
         response = await self._send(write)
         if not write.dry_run:
             self.cluster.cache.doubt(write.target.resource.gvk, write.target.key)
@@ -88,31 +115,23 @@ class Writer:
         return response.body
 
     async def delete(self, write: Write) -> None:
-        if (dry_run := self.cluster.dry_run) and not write.dry_run:
-            await dry_run.delete(self._as_dry_run(write), self._send)
-            return
         body = (await self._send(write)).body
         if write.dry_run:
             return
         self._report(write, "")
         self._note_activity(write)
         gvk, key, cache = write.target.resource.gvk, write.target.key, self.cluster.cache
-        status = msgspec.json.decode(body, type=_Status)
+        status = msgspec.json.decode(body, type=_Deletion)
         if write.verb == "deletecollection":
             # The items are as they were before, so they do not say which are really gone.
             names = [read_header(bytes(item)).name for item in read_page(body).items or ()]
             for name in [""] if status.kind == "Status" else names:
                 cache.doubt(gvk, Request(name, key.namespace))
         elif status.kind == "Status":
-            cache.removed(gvk, key, msgspec.json.decode(status.details, type=_Details).uid, None)
+            cache.removed(gvk, key, msgspec.json.decode(status.details, type=_Deleted).uid, None)
         else:
             header = read_header(body)
             self._record(write, read_entry(gvk, body, header), header)
-
-    def _as_dry_run(self, write: Write) -> Write:
-        self._note_activity(write)
-        cached = self.cluster.cache.peek(write.target.resource.gvk, write.target.key)
-        return replace(write, dry_run=True, before=cached)
 
     async def _send(self, write: Write) -> Response:
         target, gvk = write.target, write.target.resource.gvk
@@ -170,10 +189,12 @@ class Writer:
         if before and write.based_on not in ("", before.resource_version):
             before = None
         changed = _changes(write, before, after) if after and not outcome else ()
-        running.effects.append(
-            Effect(
+        running.writes.append(
+            WriteResult(
                 verb=write.verb,
-                target=write.target,
+                kind=write.target.resource.gvk.kind,
+                key=after.key if after else write.target.key,
+                subresource=write.target.subresource,
                 field_manager=self.field_manager,
                 changes=changed or (),
                 outcome="no change" if after and not outcome and changed == [] else outcome,
@@ -232,12 +253,12 @@ def _casts_doubt(error: BaseException, write: Write) -> bool:
     return stale and bool(write.target.key.name)
 
 
-def _claim(write: Write, entry: Entry, *, created: bool) -> None:
+def _expect_echo(write: Write, entry: Entry, *, created: bool) -> None:
     """Tell the running pass which version is the echo of its own write."""
     if (running := current_pass.get()) is None or running.ended:
         return
     if created or write.based_on:
-        running.writes.append(OwnWrite(entry.uid, entry.resource_version))
+        running.echoes.append(Echo(entry.uid, entry.resource_version))
     elif write.content_type == MERGE_PATCH:
         # A no-op returns someone else's version. The patch lets the echo be checked.
-        running.writes.append(OwnWrite(entry.uid, entry.resource_version, encode_value(write.body)))
+        running.echoes.append(Echo(entry.uid, entry.resource_version, encode_value(write.body)))

@@ -5,11 +5,11 @@ from typing import Any
 
 from ctrlpy.applyset import wait_until_served
 from ctrlpy.client import Client
-from ctrlpy.client.agreement import digest, digest_annotation
+from ctrlpy.client.applying.agreement import digest, digest_annotation
 from ctrlpy.codegen.errors import CodegenError
 from ctrlpy.codegen.fetching import CRD
 from ctrlpy.codegen.needs import definers, joint_crd, stand_in_crds
-from ctrlpy.manager import Manager
+from ctrlpy.manager.spec import OperatorSpec
 from ctrlpy.model import Resource, Unstructured
 from ctrlpy.rest import AlreadyExists, Conflict
 from ctrlpy.telemetry.logs import get_logger
@@ -20,24 +20,24 @@ _Offers = dict[str, Unstructured]
 """One CRD as each of its possible field managers wants it. The first creates it."""
 
 
-async def install_crds(client: Client, manager: Manager, *, stand_ins: bool) -> None:
+async def install_crds(client: Client, spec: OperatorSpec, *, stand_ins: bool) -> None:
     """With `stand_ins`, the kinds that are only used get CRDs too, without a schema."""
-    if (webhooks := manager._added_webhooks) and webhooks._conversions:
+    if (webhooks := spec.webhooks) and webhooks.conversions:
         # A CRD that began without its conversion would relabel objects instead of converting them.
-        await webhooks._bind()
-    wanted = list(_offers(manager))
+        await webhooks.bind()
+    wanted = list(_offers(spec))
     if stand_ins:
-        wanted += [{"stand-in-crds": crd} for crd in stand_in_crds(manager)]
+        wanted += [{"stand-in-crds": crd} for crd in stand_in_crds(spec)]
     installed = [crd for offers in wanted if (crd := await _install(client, offers))]
     for crd in installed:
         await wait_until_served(client, crd)
 
 
-def _offers(manager: Manager) -> Iterator[_Offers]:
-    for name, parts in definers(manager).items():
+def _offers(spec: OperatorSpec) -> Iterator[_Offers]:
+    for name, parts in definers(spec).items():
         # Whichever part installed the CRD goes first, so that a new part does not move its storage.
         yield {
-            f"{part}-crds": joint_crd(manager, name, {part: versions} | parts)
+            f"{part}-crds": joint_crd(spec, name, {part: versions} | parts)
             for part, versions in parts.items()
         }
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from ctrlpy.codegen.crds import crd_for, crd_name, schemaless_crd_for
 from ctrlpy.codegen.errors import CodegenError
 from ctrlpy.controller.builder import Kinds, Relation
-from ctrlpy.manager import Manager, Plugin
+from ctrlpy.manager import Plugin
+from ctrlpy.manager.spec import OperatorSpec
 from ctrlpy.model import MetadataOnly, Resource, Unstructured
 
 _BUILT_IN_GROUPS = frozenset(
@@ -28,16 +29,16 @@ class _Need(NamedTuple):
     defined: bool
 
 
-def defined_crds(manager: Manager) -> list[Unstructured]:
+def defined_crds(spec: OperatorSpec) -> list[Unstructured]:
     """The CRDs of the kinds that the manager's parts define, in order of name."""
-    crds = (joint_crd(manager, name, parts) for name, parts in definers(manager).items())
+    crds = (joint_crd(spec, name, parts) for name, parts in definers(spec).items())
     return sorted(crds, key=lambda crd: crd.name)
 
 
-def definers(manager: Manager) -> dict[str, dict[str, list[type[Resource]]]]:
+def definers(spec: OperatorSpec) -> dict[str, dict[str, list[type[Resource]]]]:
     """For the name of each CRD, the parts that define it and their versions."""
     found: dict[str, dict[str, list[type[Resource]]]] = {}
-    for need in _needs(manager):
+    for need in _needs(spec):
         if need.defined:
             parts = found.setdefault(crd_name(*need.versions), {})
             parts.setdefault(need.part, []).extend(need.versions)
@@ -45,12 +46,12 @@ def definers(manager: Manager) -> dict[str, dict[str, list[type[Resource]]]]:
 
 
 def joint_crd(
-    manager: Manager, name: str, parts: Mapping[str, Sequence[type[Resource]]]
+    spec: OperatorSpec, name: str, parts: Mapping[str, Sequence[type[Resource]]]
 ) -> Unstructured:
     """The CRD with the versions of all these parts. Of two models of one, the earlier counts."""
     models = [model for versions in parts.values() for model in versions]
-    webhooks = manager._added_webhooks
-    if not (converted := webhooks and webhooks._conversion_of(name)):
+    webhooks = spec.webhooks
+    if not (converted := webhooks and webhooks.conversion_of(name)):
         return crd_for(*_by_version(models).values())
     convertible, conversion = converted
     if strays := _by_version(models).keys() - _by_version(convertible).keys():
@@ -65,9 +66,9 @@ def joint_crd(
     return crd
 
 
-def stand_in_crds(manager: Manager) -> list[Unstructured]:
+def stand_in_crds(spec: OperatorSpec) -> list[Unstructured]:
     """CRDs without a schema, for the kinds that are only used."""
-    needs = list(_needs(manager))
+    needs = list(_needs(spec))
     defined = {_group_kind(need.versions[0]) for need in needs if need.defined}
     used: dict[tuple[str, str], dict[str, type[Resource]]] = {}
     for kind in (kind for need in needs for kind in need.versions):
@@ -80,32 +81,33 @@ def stand_in_crds(manager: Manager) -> list[Unstructured]:
     return [schemaless_crd_for(*versions.values()) for versions in used.values()]
 
 
-def _needs(manager: Manager) -> Iterator[_Need]:
+def _needs(spec: OperatorSpec) -> Iterator[_Need]:
     of_plugins = [
         _Need(plugin.name, _versions(kind), defined)
-        for plugin in manager._parts
+        for plugin in spec.parts
         if isinstance(plugin, Plugin)
         for kinds, defined in ((plugin.defines, True), (plugin.uses, False))
         for kind in kinds
     ]
     yield from of_plugins
     listed = {_group_kind(kind) for need in of_plugins for kind in need.versions}
-    for controller in manager._controllers:
+    for declaration in spec.declarations:
+        reconciler = declaration.reconciler
         # A reconciler on its own defines what it reconciles or owns, and uses the rest.
-        for trigger in controller.declaration.triggers:
+        for trigger in declaration.triggers:
             versions = list(_modelled(trigger.kinds.values()))
             defined = trigger.relation is not Relation.WATCHED and not trigger.optional
-            if versions and controller.reconciler not in manager._from_plugins:
-                yield _Need(controller.name, versions, defined)
+            if versions and reconciler not in spec.from_plugins:
+                yield _Need(reconciler.name, versions, defined)
             elif versions and defined and not listed.intersection(map(_group_kind, versions)):
                 raise CodegenError(
-                    f"{controller.name} needs the kind {versions[0].__name__}: list it in its "
+                    f"{reconciler.name} needs the kind {versions[0].__name__}: list it in its "
                     "plugin's `defines` to have a CRD made, or in `uses` if it is someone else's"
                 )
-    if webhooks := manager._added_webhooks:
-        converters = webhooks._conversions.values()
-        for each in webhooks._served:
-            if each.hook in manager._from_plugins:
+    if webhooks := spec.webhooks:
+        converters = webhooks.conversions.values()
+        for each in webhooks.served:
+            if each.hook in spec.from_plugins:
                 continue
             if each in converters:
                 yield _Need(each.hook.name, list(each.kinds.values()), True)

@@ -4,14 +4,16 @@ from collections.abc import Iterator, Sequence
 
 from ctrlpy.codegen.errors import CodegenError
 from ctrlpy.codegen.scalars import Json
-from ctrlpy.manager import Manager
 from ctrlpy.manager.endpoints import parse_address
+from ctrlpy.manager.spec import OperatorSpec
 
 _EVERY_INTERFACE = ("", "0.0.0.0", "::")
 
 
-def pod_spec(manager: Manager, *, name: str, labels: Json, image: str, args: Sequence[str]) -> Json:
-    ports, volumes = _ports(manager), list(_volumes(manager))
+def pod_spec(
+    spec: OperatorSpec, *, name: str, labels: Json, image: str, args: Sequence[str]
+) -> Json:
+    ports, volumes = _ports(spec), list(_volumes(spec))
     container: Json = {
         "name": "operator",
         "image": image,
@@ -51,16 +53,16 @@ def pod_spec(manager: Manager, *, name: str, labels: Json, image: str, args: Seq
     }
 
 
-def _ports(manager: Manager) -> dict[str, int]:
+def _ports(spec: OperatorSpec) -> dict[str, int]:
     ports = {}
-    if metrics := manager._bind_addresses["metrics"]:
+    if metrics := spec.bind_addresses["metrics"]:
         host, port = parse_address(metrics)
         if port and host in _EVERY_INTERFACE:
             ports["metrics"] = port
-    if health := manager._bind_addresses["health"]:
+    if health := spec.bind_addresses["health"]:
         ports["health"] = _reachable("the probes", *parse_address(health))
-    if (webhooks := manager._added_webhooks) and webhooks._served:
-        settings = webhooks._settings
+    if (webhooks := spec.webhooks) and webhooks.served:
+        settings = webhooks.settings
         if settings.mode != "url":
             ports["webhooks"] = _reachable("the webhooks", settings.host, settings.port)
     if len(set(ports.values())) < len(ports):
@@ -77,10 +79,10 @@ def _reachable(what: str, host: str, port: int) -> int:
     return port
 
 
-def _volumes(manager: Manager) -> Iterator[tuple[str, Json]]:
+def _volumes(spec: OperatorSpec) -> Iterator[tuple[str, Json]]:
     yield "/tmp", {"name": "tmp", "emptyDir": {}}
-    if (webhooks := manager._added_webhooks) and webhooks._served:
-        settings = webhooks._settings
+    if (webhooks := spec.webhooks) and webhooks.served:
+        settings = webhooks.settings
         if (folder := settings.cert_dir or settings.export_dir) is None:
             return
         if not folder.as_posix().startswith("/"):

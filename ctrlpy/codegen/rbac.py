@@ -7,7 +7,7 @@ from typing import Any
 
 from ctrlpy.controller.builder import Relation, Trigger
 from ctrlpy.controller.permissions import Permission
-from ctrlpy.manager import Manager
+from ctrlpy.manager.spec import OperatorSpec
 from ctrlpy.model import Unstructured
 
 _RBAC = "rbac.authorization.k8s.io"
@@ -19,14 +19,14 @@ _VERBS = {
 }
 
 
-def rbac_for(manager: Manager, *, name: str, namespace: str) -> list[Unstructured]:
+def rbac_for(spec: OperatorSpec, *, name: str, namespace: str) -> list[Unstructured]:
     """A ServiceAccount `namespace/name`, with its roles and their bindings.
 
     If the manager is limited to some namespaces, so is each right that names none of its own.
     """
     by_namespace: dict[str, list[Permission]] = defaultdict(list)
-    for permission in _permissions(manager):
-        for scope in _scopes(permission, manager.namespaces):
+    for permission in _permissions(spec):
+        for scope in _scopes(permission, spec.namespaces.fixed):
             by_namespace[scope].append(permission)
     account = {"kind": "ServiceAccount", "name": name, "namespace": namespace}
     objects: list[dict[str, Any]] = [
@@ -50,26 +50,30 @@ def _scopes(permission: Permission, limit: Sequence[str]) -> Sequence[str]:
     return [permission.namespace] if permission.namespace else limit or [""]
 
 
-def _permissions(manager: Manager) -> Iterator[Permission]:
-    yield from _on_leases(manager)
-    yield from manager._permissions
-    for controller in manager._controllers:
-        yield from controller.declaration.permissions
-        for trigger in controller.declaration.triggers:
+def _permissions(spec: OperatorSpec) -> Iterator[Permission]:
+    yield from _on_leases(spec)
+    yield from spec.needs
+    yield from spec.webhooks.permissions() if spec.webhooks else ()
+    if spec.namespaces.selector:
+        verbs = ("list", "watch")
+        yield Permission(group="", resource="namespaces", verbs=verbs, cluster_scoped=True)
+    for declaration in spec.declarations:
+        yield from declaration.permissions
+        for trigger in declaration.triggers:
             yield from _implied_by(trigger)
             if trigger.relation is not Relation.WATCHED:
-                yield from _on_events(trigger, limited=bool(manager.namespaces))
+                yield from _on_events(trigger, limited=bool(spec.namespaces.fixed))
 
 
-def _on_leases(manager: Manager) -> Iterator[Permission]:
-    if manager._leader_elect:
-        name, namespace = manager._lease
+def _on_leases(spec: OperatorSpec) -> Iterator[Permission]:
+    if spec.lease:
+        name, namespace = spec.lease
         lease = functools.partial(
             Permission, group="coordination.k8s.io", resource="leases", namespace=namespace
         )
         # RBAC cannot limit `create` by name, and each replica of a sharded operator has a Lease.
-        yield lease(verbs=("create",))
-        yield lease(verbs=("get", "update"), names=() if manager._shards else (name,))
+        yield lease(verbs=("create", "list", "delete") if spec.shards else ("create",))
+        yield lease(verbs=("get", "update"), names=() if spec.shards else (name,))
 
 
 def _on_events(trigger: Trigger, *, limited: bool) -> Iterator[Permission]:

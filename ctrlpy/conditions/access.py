@@ -13,18 +13,22 @@ _Item_co = TypeVar("_Item_co", covariant=True)
 _Item = TypeVar("_Item")
 
 
-class _Status(Protocol[_Item_co]):
+class _HasConditions(Protocol[_Item_co]):
+    """A status with a list of conditions."""
+
     @property
     def conditions(self) -> Sequence[_Item_co] | None: ...
 
 
-class _Object(Protocol[_Item_co]):
+class _HasStatus(Protocol[_Item_co]):
+    """An object with such a status."""
+
     @property
-    def status(self) -> _Status[_Item_co] | None: ...
+    def status(self) -> _HasConditions[_Item_co] | None: ...
 
 
 @overload
-def get(obj: _Object[_Item], type: str) -> _Item | None: ...
+def get(obj: _HasStatus[_Item], type: str) -> _Item | None: ...
 @overload
 def get(obj: Resource, type: str) -> Condition | None: ...
 def get(obj: Any, type: str) -> Any:

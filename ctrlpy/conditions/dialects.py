@@ -38,6 +38,8 @@ class SeverityCondition(Model):
 
 @dataclass(frozen=True, kw_only=True)
 class Dialect:
+    """The fields and rules of one style of condition."""
+
     fields: Mapping[str, str]
     """The wire name of each attribute."""
     required: frozenset[str]

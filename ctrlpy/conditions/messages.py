@@ -16,5 +16,5 @@ def message_for(error: BaseException) -> str:
     text = str(error) or type(error).__name__
     for cause in tracebacks.chain(error):
         if isinstance(cause, ValidationError):
-            text = text.replace(str(cause), tracebacks.describe(cause))
+            text = text.replace(str(cause), tracebacks.describe_error(cause))
     return text

@@ -3,13 +3,13 @@
 import enum
 import inspect
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 from ctrlpy.cache.watch import WatchScope
-from ctrlpy.client.reading import gvk_of
 from ctrlpy.controller.permissions import Permission
 from ctrlpy.model import GroupVersionKind, Labels, MetadataOnly, Request, Resource, Selector
+from ctrlpy.model.resource import gvk_of
 from ctrlpy.ownership import ByReference, Ownership
 
 K = TypeVar("K", bound=Resource)
@@ -18,10 +18,13 @@ Kinds: TypeAlias = type[K] | Sequence[type[K]]
 """A kind, or several versions of it in order of preference, of which one is used."""
 MapFunction: TypeAlias = Callable[[K], Iterable[Request] | Awaitable[Iterable[Request]]]
 References: TypeAlias = Callable[[Any], Iterable[str | Request | None]]
+IndexFunction: TypeAlias = Callable[[Any], Iterable[Hashable]]
 Source: TypeAlias = Callable[[Callable[[Request], None]], Awaitable[None]]
 
 
 class Relation(enum.Enum):
+    """What a watched kind is to a reconciler."""
+
     RECONCILED = enum.auto()
     OWNED = enum.auto()
     WATCHED = enum.auto()
@@ -29,6 +32,8 @@ class Relation(enum.Enum):
 
 @dataclass(frozen=True, kw_only=True)
 class Trigger:
+    """One kind that a reconciler watches, and how its changes lead to keys."""
+
     relation: Relation
     kinds: dict[GroupVersionKind, type[Resource]]
     scope: WatchScope
@@ -38,6 +43,17 @@ class Trigger:
     to_requests: MapFunction[Any] | None = None
     ownership: Ownership | None = None
     references: References | None = None
+
+
+@dataclass
+class Declared:
+    """Collects what is said to a `Builder`."""
+
+    reconciled: Trigger | None = None
+    others: list[Trigger] = field(default_factory=list)
+    indexes: list[tuple[GroupVersionKind, IndexFunction]] = field(default_factory=list)
+    sources: list[Source] = field(default_factory=list)
+    permissions: list[Permission] = field(default_factory=list)
 
 
 class Builder:
@@ -52,12 +68,8 @@ class Builder:
     Pass `MetadataOnly.of(kind)` to cache metadata alone.
     """
 
-    def __init__(self) -> None:
-        self._reconciled: Trigger | None = None
-        self._others: list[Trigger] = []
-        self._indexes: list[tuple[GroupVersionKind, Callable[[Any], Iterable[Hashable]]]] = []
-        self._sources: list[Source] = []
-        self._permissions: list[Permission] = []
+    def __init__(self, declared: Declared | None = None) -> None:
+        self._declared = declared or Declared()
 
     def reconciles(
         self,
@@ -73,7 +85,7 @@ class Builder:
 
         An object that is filtered out gets no pass at all, whatever queues it.
         """
-        self._reconciled = _trigger(
+        self._declared.reconciled = _trigger(
             Relation.RECONCILED, kind, namespace, labels, fields, where=where, when=when
         )
 
@@ -96,7 +108,9 @@ class Builder:
         if not isinstance(ownership, Ownership):
             raise TypeError(f"ownership is ByReference() or ByAnnotations(...), not {ownership!r}")
         options = {"where": where, "when": when, "optional": optional, "ownership": ownership}
-        self._others.append(_trigger(Relation.OWNED, kind, namespace, labels, fields, **options))
+        self._declared.others.append(
+            _trigger(Relation.OWNED, kind, namespace, labels, fields, **options)
+        )
 
     def references(
         self,
@@ -117,7 +131,9 @@ class Builder:
         """
         _require_plain(names, "`names`")
         options = {"where": where, "when": when, "optional": optional, "references": names}
-        self._others.append(_trigger(Relation.WATCHED, kind, namespace, labels, fields, **options))
+        self._declared.others.append(
+            _trigger(Relation.WATCHED, kind, namespace, labels, fields, **options)
+        )
 
     def watches(
         self,
@@ -136,7 +152,9 @@ class Builder:
         The function runs for the old and the new object. It may be async and read the cache.
         """
         options = {"where": where, "when": when, "optional": optional, "to_requests": to_requests}
-        self._others.append(_trigger(Relation.WATCHED, kind, namespace, labels, fields, **options))
+        self._declared.others.append(
+            _trigger(Relation.WATCHED, kind, namespace, labels, fields, **options)
+        )
 
     def caches(
         self,
@@ -149,7 +167,7 @@ class Builder:
     ) -> None:
         """Watch a kind so that reading it costs no request. Its changes start no pass."""
         trigger = _trigger(Relation.WATCHED, kind, namespace, labels, fields, optional=optional)
-        self._others.append(trigger)
+        self._declared.others.append(trigger)
 
     def index(self, kind: type[K], function: Callable[[K], Iterable[Hashable]]) -> None:
         """Make `client.list(kind, index=(function, value))` find objects by the values returned.
@@ -157,14 +175,14 @@ class Builder:
         This reconciler must watch the kind. The index serves whichever version is in use.
         """
         _require_plain(function, "an index function")
-        self._indexes.append((gvk_of(kind), function))
+        self._declared.indexes.append((gvk_of(kind), function))
 
     def source(self, run: Source) -> None:
         """Feed in events from outside: `async def run(enqueue)` calls `enqueue(request)`.
 
         It runs while the controller does. If it raises, it is started again after a backoff.
         """
-        self._sources.append(run)
+        self._declared.sources.append(run)
 
     def needs(
         self,
@@ -179,7 +197,7 @@ class Builder:
         A watched kind may be read, the reconciled kind also patched, and an owned kind written.
         Without `namespace`, the verbs hold in the manager's namespaces, and with "*" in all.
         """
-        self._permissions.append(
+        self._declared.permissions.append(
             Permission.of(kind, verbs, subresource=subresource, namespace=namespace, names=names)
         )
 

@@ -1,100 +1,88 @@
-"""A reconciler with its queue and workers."""
+"""The worker loop: take a key from the queue, run its pass, and decide when the next one is due.
+
+Events flow one way. `sources/` fills the queue, the workers here empty it, and `passes.py` runs
+each pass. The queue hands a key to one worker at a time.
+"""
 
 import asyncio
 import operator
-from collections import OrderedDict
-from collections.abc import Collection, Iterator
+import time
+from contextlib import nullcontext
 from typing import Any
 
 import anyio
-import anyio.lowlevel
 
 from ctrlpy.cache.entry import Entry
 from ctrlpy.cache.watch import Watch
 from ctrlpy.client import Client
+from ctrlpy.client.client import backend_of
 from ctrlpy.client.cluster import Cluster
+from ctrlpy.context import Pass
 from ctrlpy.controller.declaration import declare
-from ctrlpy.controller.feed import Feed
-from ctrlpy.controller.journal import Journal
-from ctrlpy.controller.outcomes import Outcomes
-from ctrlpy.controller.reconciler import Reconciler, overrides
-from ctrlpy.controller.runner import Runner
-from ctrlpy.controller.slips import likely_slips
-from ctrlpy.controller.tenure import Share, shard_of
+from ctrlpy.controller.diagnostics.hints import likely_mistakes
+from ctrlpy.controller.diagnostics.history import History
+from ctrlpy.controller.diagnostics.hotloops import HotLoops
+from ctrlpy.controller.passes import Outdated, Passes
+from ctrlpy.controller.reconciler import Reconciler, RetryError, TerminalError, overrides
+from ctrlpy.controller.retries import Retries, describe_failure, for_event
+from ctrlpy.controller.sources.feed import Feed
+from ctrlpy.controller.sources.intake import Intake
 from ctrlpy.events import Events, EventSink
 from ctrlpy.model import Request
-from ctrlpy.telemetry import metrics
+from ctrlpy.telemetry import metrics, tracing
+from ctrlpy.telemetry.containment import UserCode
 from ctrlpy.telemetry.logs import get_logger
 from ctrlpy.workqueue import QueueClosed, WorkItem, WorkQueue
 
-_MOST_MISSING = 10_000
-
 
 class Controller:
+    """Runs one reconciler, with a queue and workers of its own."""
+
     def __init__(
-        self, reconciler: Reconciler[Any], cluster: Cluster, sink: EventSink, *, concurrency: int
+        self, reconciler: Reconciler[Any], cluster: Cluster, events: EventSink, concurrency: int
     ) -> None:
         name = self.name = reconciler.name
         self.reconciler = reconciler
-        self.started = False
-        self.share: Share | None = None
-        """Set if replicas share this controller's keys."""
-        self._cluster = cluster
         self.concurrency = reconciler.concurrency or concurrency
+        self.started = False
+        self.running: set[Request] = set()
+        self._cluster = cluster
+        self._events = events
         self._log = reconciler.log = get_logger(type(reconciler).__module__, controller=name)
         own_watches: list[Watch] = []
-        reconciler.client = Client(cluster, name, own_watches)
-        reconciler.events = Events(sink, name)
+        client = reconciler.client = Client(cluster, name, own_watches)
+        reconciler.events = Events(events, name)
+
         self.declaration = declare(reconciler)
+        reconciled = self.declaration.reconciled
+        self.watch = cluster.cache.share(reconciled.scope)
+        """The watch on the reconciled kind."""
         self.queue: WorkQueue[Request] = WorkQueue(
             name=name, group=operator.attrgetter("namespace")
         )
-        self.outcomes = Outcomes(reconciler, self.queue)
-        self.journal = Journal(reconciler)
-        self.feed = Feed(self.declaration, cluster.cache, self.queue, self._log)
-        self.feed.on_ignored = self.journal.history.note_ignored
-        self.feed.admits = self._ours_or_noted
+        self.history, self.hot_loops = History(), HotLoops()
+        self.intake = Intake(self.queue, self.watch, wants_missing=overrides(reconciler, "missing"))
+        self.feed = Feed(self.declaration, cluster.cache, self.intake, self.history, self._log)
+        self.passes = Passes(reconciler, reconciled, self.watch, backend_of(client).reader, events)
+        self.retries = Retries(reconciler, self.queue)
         own_watches.extend(watch for _, watch in self.feed.watches)
-        self.watch = self.feed.watches[0][1]
-        """The watch on the reconciled kind."""
         self.watch.on_left.append(self.forget_foreign)
-        self._missing: OrderedDict[Request, None] = OrderedDict()
-        """The latest keys of others' shards that had no object, for which no list would ask."""
+
         self._held_back: dict[str, set[Request]] = {}
         """By namespace, the keys that wait until every watched kind is listed there."""
         self._announced: list[str] = []
         self._stopping = False
         self._tried: set[Request] = set()
-        self._runner = Runner(self, cluster)
-        self.running = self._runner.running
+        self._tracer = tracing.tracer()
+        self._seconds = metrics.RECONCILE_SECONDS.labels(name)
+        metrics.ACTIVE_WORKERS.labels(name).set_function(self.running.__len__)
         metrics.MAX_WORKERS.labels(name).set(self.concurrency)
-
-    @property
-    def absent_kinds(self) -> list[str]:
-        """The kinds without which no pass runs."""
-        return [
-            str(w.scope) for trigger, w in self.feed.watches if w.absent and not trigger.optional
-        ]
-
-    @property
-    def idle(self) -> bool:
-        if self.absent_kinds:
-            return True
-        return self.started and self._can_work() and self.queue.idle and self.feed.idle
-
-    def entries(self) -> Iterator[Entry]:
-        for informer in self.watch.informers.values():
-            yield from informer.store.visible.values()
-
-    def entry(self, key: Request) -> Entry | None:
-        informer = self.watch.informer_for(key.namespace)
-        return informer.store.visible.get(key) if informer else None
 
     async def run(self) -> None:
         """Returns after `stop`, once the running passes have ended."""
-        for slip in likely_slips(self.reconciler):
-            self._log.warning("this looks like a mistake", hint=slip)
-        if not await self._wait_until_able():
+        for hint in likely_mistakes(self.reconciler):
+            self._log.warning("this looks like a mistake", hint=hint)
+        if not await self._wait_for_cache():
             return
         async with anyio.create_task_group() as feeding:
             await feeding.start(self.feed.run)
@@ -106,37 +94,37 @@ class Controller:
                     workers.start_soon(self._work)
             feeding.cancel_scope.cancel()
 
-    async def take_over(self, shards: Collection[int]) -> None:
-        """Queue the keys of these shards, which were dropped while others held them."""
-        assert self.share is not None
-        for count, key in enumerate([*(entry.key for entry in self.entries()), *self._missing], 1):
-            if shard_of(key, self.share.count) in shards:
-                self._missing.pop(key, None)
-                self.queue.add(key, reason="shard taken over", fresh=False)
-            if count % 500 == 0:
-                await anyio.lowlevel.checkpoint()
-
-    def forget_foreign(self) -> None:
-        """Drop the failures of keys whose shard or namespace has left: no pass would clear them."""
-        for key in list(self.outcomes.failing):
-            unwatched = key.namespace and not self.watch.informer_for(key.namespace)
-            if unwatched or (self.share and not self.share.tenure_for(key)):
-                self.outcomes.failing.pop(key)
-                self.queue.forget(key)
-
     def stop(self) -> None:
+        """Start no further pass."""
         self._stopping = True
         self.queue.close()
         self._cluster.cache.state.notify()
 
-    def _can_work(self) -> bool:
-        return all(w.current or (w.absent and t.optional) for t, w in self.feed.watches)
+    # The worker loop, in the order in which it runs.
 
-    async def _wait_until_able(self) -> bool:
-        """False if stopped meanwhile."""
+    async def _work(self) -> None:
+        task = asyncio.current_task()
+        assert task is not None
+        while True:
+            try:
+                item = await self.queue.get()
+            except QueueClosed:
+                return
+            try:
+                if await self._wait_for_cache() and self._admit(item):
+                    # The loop monitor's thread can read a task's name, but not its context.
+                    task.set_name(f"pass {self.name} {item.key}")
+                    await self._process(item)
+            finally:
+                task.set_name(f"worker {self.name}")
+                self.running.discard(item.key)
+                self.queue.done(item.key)
 
-        def able() -> bool:
-            if self._stopping or self._can_work():
+    async def _wait_for_cache(self) -> bool:
+        """Wait until every watched kind is listed. Returns False if stopped meanwhile."""
+
+        def ready() -> bool:
+            if self._stopping or self._cache_is_current():
                 self._announced = []
                 return True
             if (absent := self.absent_kinds) and not set(absent) <= set(self._announced):
@@ -145,8 +133,119 @@ class Controller:
                 self._log.warning("waiting for a kind", kind=", ".join(absent), hint=hint)
             return False
 
-        await self._cluster.cache.state.until(able)
+        await self._cluster.cache.state.until(ready)
         return not self._stopping
+
+    def _admit(self, item: WorkItem[Request]) -> bool:
+        """Whether to run a pass now. If not, this arranges for a later one where that is needed."""
+        key = item.key
+        if self._holds_back(key.namespace):
+            self._held_back.setdefault(key.namespace, set()).add(key)
+            return False
+        if self._cluster.dry_run:
+            # Nothing that a dry pass writes is stored, so a second would only plan it again.
+            first = key not in self._tried
+            self._tried.add(key)
+            return first
+        entry = self.watch.entry(key)
+        generation = entry.generation if entry and not entry.deleting else None
+        if wait := self.hot_loops.wait(key, generation):
+            for reason in item.reasons or ("",):
+                self.queue.add(key, reason=reason, after=wait)
+            return False
+        if self._is_foreign(key):
+            self.intake.note_foreign(key)
+            self.queue.forget(key)
+            return False
+        return True
+
+    async def _process(self, item: WorkItem[Request]) -> None:
+        """Run a pass under its shard's Lease, with its log fields and its span."""
+        shard = self.intake.shards and self.intake.shards.shard_for(item.key)
+        self.running.add(item.key)
+        with (
+            shard.guarding() if shard else nullcontext(),
+            Pass(self.name, str(item.key)) as running,
+        ):
+            if self._tracer is None:
+                await self._run_pass(item, running)
+                return
+            attributes = {f"ctrlpy.{name}": value for name, value in running.log_fields.items()}
+            with tracing.span(self._tracer, f"reconcile {self.name}", attributes) as span:
+                running.log_fields["trace_id"] = f"{span.get_span_context().trace_id:032x}"
+                error = await self._run_pass(item, running)
+                span.set_attribute("ctrlpy.triggers", tuple(map(str, item.reasons)))
+                span.set_attribute("ctrlpy.outcome", running.outcome)
+                if error:
+                    tracing.fail(span, error)
+
+    async def _run_pass(self, item: WorkItem[Request], running: Pass) -> str | None:
+        """Run the pass, schedule the next and record it. Returns the error's text if it failed."""
+        key, began = item.key, time.monotonic()
+        entry, failure = None, None
+        try:
+            with self.intake.holding(key, running), UserCode():
+                self._log.debug("pass started", triggers=item.reasons)
+                entry = await self.passes.find(key)
+                result = await self.passes.run(key, entry, running)
+            self.retries.succeeded(key, result, exists=entry is not None)
+        except Exception as error:
+            try:
+                failure = self._failed(key, entry, running, error)
+            except Exception:
+                # Even looking at a stranger's exception can raise.
+                plain = RetryError(f"{type(error).__name__}, which cannot be shown")
+                failure = self._failed(key, entry, running, plain)
+        seconds = time.monotonic() - began
+        self._seconds.observe(seconds)
+        next_in = self.queue.due_in(key)
+        self.history.add(item, running, seconds=seconds, error=failure, next_in=next_in)
+        if entry and (loop := self.hot_loops.observe(entry, item.reasons, running.writes)):
+            self._log.warning("hot loop; slowing this object down", cause=str(loop))
+            self._events.record(self.name, entry, "Warning", "HotLoop", str(loop))
+            self.hot_loops.count(self.name, loop)
+        return failure
+
+    def _failed(self, key: Request, entry: Entry | None, running: Pass, error: Exception) -> str:
+        if isinstance(error, Outdated) and self._cluster.dry_run:
+            # No second pass will make up for it, so the plan would be short without a word.
+            error = TerminalError(f"{error}; the plan is incomplete, so run it again")
+        self.retries.failed(key, error)
+        # An Event about an Event would be reconciled, and fail, in its turn.
+        tell = entry and entry.gvk.kind != "Event" and not running.warned
+        if entry and tell and (message := for_event(error)) is not None:
+            self._events.record(self.name, entry, "Warning", "ReconcileFailed", message)
+        running.outcome = "outdated" if isinstance(error, Outdated) else "failed"
+        return describe_failure(error)
+
+    # Which keys this replica can work on now.
+
+    @property
+    def absent_kinds(self) -> list[str]:
+        """The kinds that are not installed, and without which no pass runs."""
+        return [
+            str(w.scope) for trigger, w in self.feed.watches if w.absent and not trigger.optional
+        ]
+
+    @property
+    def idle(self) -> bool:
+        if self.absent_kinds:
+            return True
+        return self.started and self._cache_is_current() and self.queue.idle and self.feed.idle
+
+    def forget_foreign(self) -> None:
+        """Drop the failures of keys whose shard or namespace has left: no pass would clear them."""
+        for key in list(self.retries.failing):
+            unwatched = key.namespace and not self.watch.informer_for(key.namespace)
+            if unwatched or self._is_foreign(key):
+                self.retries.failing.pop(key)
+                self.queue.forget(key)
+
+    def _is_foreign(self, key: Request) -> bool:
+        return self.intake.shards is not None and not self.intake.shards.shard_for(key)
+
+    def _cache_is_current(self) -> bool:
+        return all(w.current or (w.absent and t.optional) for t, w in self.feed.watches)
 
     def _holds_back(self, namespace: str) -> bool:
         return any(watch.holds_back(namespace) for _, watch in self.feed.watches)
@@ -160,58 +259,3 @@ class Controller:
             for namespace in readable():
                 for key in self._held_back.pop(namespace):
                     self.queue.add(key, reason="start", fresh=False)
-
-    async def _work(self) -> None:
-        task = asyncio.current_task()
-        assert task is not None
-        while True:
-            try:
-                item = await self.queue.get()
-            except QueueClosed:
-                return
-            try:
-                if await self._wait_until_able() and self._admit(item):
-                    # The watchdog's thread can read a task's name, but not its context.
-                    task.set_name(f"pass {self.name} {item.key}")
-                    await self._run_pass(item)
-            finally:
-                task.set_name(f"worker {self.name}")
-                self.queue.done(item.key)
-
-    async def _run_pass(self, item: WorkItem[Request]) -> None:
-        if self.share is None:
-            await self._runner.run(item)
-        elif tenure := self.share.tenure_for(item.key):
-            with tenure.guarding():
-                await self._runner.run(item)
-        else:
-            self._ours_or_noted(item.key)
-            self.queue.forget(item.key)
-
-    def _ours_or_noted(self, key: Request) -> bool:
-        """False if the key is another replica's, which may not get to it before a handover."""
-        if self.share is None or self.share.tenure_for(key):
-            return True
-        if overrides(self.reconciler, "missing") and self.entry(key) is None:
-            self._missing[key] = None
-            self._missing.move_to_end(key)
-            if len(self._missing) > _MOST_MISSING:
-                self._missing.popitem(last=False)
-        return False
-
-    def _admit(self, item: WorkItem[Request]) -> bool:
-        key = item.key
-        if self._holds_back(key.namespace):
-            self._held_back.setdefault(key.namespace, set()).add(key)
-            return False
-        if self._cluster.dry_run:
-            # Nothing that a dry pass writes is stored, so a second would only plan it again.
-            first = key not in self._tried
-            self._tried.add(key)
-            return first
-        entry = self.entry(key)
-        generation = entry.generation if entry and not entry.deleting else None
-        if wait := self.journal.hot_loops.wait(key, generation):
-            for reason in item.reasons or ("",):
-                self.queue.add(key, reason=reason, after=wait)
-        return not wait

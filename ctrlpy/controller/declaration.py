@@ -2,15 +2,14 @@
 
 import inspect
 import re
-from collections.abc import Callable, Container, Hashable, Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
-from types import UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any
 
-from ctrlpy.controller.builder import Builder, Source, Trigger
+from ctrlpy.controller.builder import Builder, Declared, IndexFunction, Source, Trigger
 from ctrlpy.controller.permissions import Permission
 from ctrlpy.controller.reconciler import Reconciler, overrides, seconds
-from ctrlpy.model.generics import type_argument
+from ctrlpy.model.generics import type_arguments
 
 _NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,126}[A-Za-z0-9])?")
 
@@ -21,10 +20,13 @@ class SetupError(TypeError):
 
 @dataclass(frozen=True)
 class Declaration:
+    """All that a reconciler has declared, through its class and its `setup`."""
+
+    reconciler: Reconciler[Any]
     reconciled: Trigger
     triggers: list[Trigger]
     """All of them, the reconciled kind's first."""
-    indexes: list[tuple[Trigger, Callable[[Any], Iterable[Hashable]]]]
+    indexes: list[tuple[Trigger, IndexFunction]]
     sources: list[Source]
     permissions: list[Permission]
 
@@ -33,25 +35,24 @@ def declare(reconciler: Reconciler[Any]) -> Declaration:
     title = type(reconciler).__name__
     if fault := next(iter(_faults(reconciler)), None):
         raise SetupError(f"{title}: {fault}")
-    argument = type_argument(type(reconciler), Reconciler)
-    versions = get_args(argument) if get_origin(argument) in (Union, UnionType) else [argument]
-    builder = Builder()
+    versions = type_arguments(type(reconciler), Reconciler)
+    builder = Builder(declared := Declared())
     reconciler.setup(builder)
-    if builder._reconciled is None and all(hasattr(each, "definition") for each in versions):
+    if declared.reconciled is None and all(hasattr(each, "definition") for each in versions):
         builder.reconciles(versions)
-    if builder._reconciled is None:
+    if declared.reconciled is None:
         raise SetupError(
             f"{title} names no kind: subclass Reconciler[YourKind], or call builder.reconciles"
         )
-    triggers = [builder._reconciled, *builder._others]
+    triggers = [declared.reconciled, *declared.others]
     indexes = []
-    for gvk, function in builder._indexes:
+    for gvk, function in declared.indexes:
         trigger = next((trigger for trigger in triggers if gvk in trigger.kinds), None)
         if trigger is None:
             raise SetupError(f"{title} indexes {gvk} without watching it: add builder.caches")
         indexes.append((trigger, function))
     return Declaration(
-        builder._reconciled, triggers, indexes, builder._sources, builder._permissions
+        reconciler, declared.reconciled, triggers, indexes, declared.sources, declared.permissions
     )
 
 

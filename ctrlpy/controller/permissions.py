@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from ctrlpy.client.reading import gvk_of
 from ctrlpy.model import Resource
+from ctrlpy.model.resource import gvk_of
 
 _APPLY = ("get", "create", "patch")
 _VERBS = (
@@ -16,6 +16,8 @@ _VERBS = (
 
 @dataclass(frozen=True, kw_only=True)
 class Permission:
+    """Some verbs on one resource, from which an RBAC rule is made."""
+
     group: str
     resource: str
     verbs: tuple[str, ...]

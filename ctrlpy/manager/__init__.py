@@ -1,11 +1,11 @@
 """The lifecycle of an operator: plugins, leader election, probes and metrics."""
 
+from ctrlpy.context import LeadershipLost
 from ctrlpy.manager.health import Health
 from ctrlpy.manager.lease import LeaseTimers
-from ctrlpy.manager.manager import Manager
-from ctrlpy.manager.plugin import Flag, Options, Plugin
+from ctrlpy.manager.manager import Manager, Plugin
+from ctrlpy.manager.options import Flag, Options
 from ctrlpy.manager.report import ObjectState
-from ctrlpy.telemetry.context import LeadershipLost
 
 __all__ = [
     "Flag",

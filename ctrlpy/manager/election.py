@@ -21,12 +21,12 @@ from contextlib import suppress
 
 import anyio
 
+from ctrlpy.context import LeadershipLost
 from ctrlpy.manager import lease as records
 from ctrlpy.manager.hedging import hedged
 from ctrlpy.manager.lease import Lease, LeaseTimers, clock
 from ctrlpy.rest import AlreadyExists, Conflict, Connection, KindNotServed, NotFound
 from ctrlpy.telemetry import metrics
-from ctrlpy.telemetry.context import LeadershipLost
 from ctrlpy.telemetry.logs import get_logger
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"

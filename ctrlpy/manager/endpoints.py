@@ -15,7 +15,7 @@ import anyio
 from prometheus_client import REGISTRY
 from prometheus_client.exposition import choose_encoder
 
-from ctrlpy.manager.health import Checks, Health
+from ctrlpy.manager.health import Checks, Health, probes
 
 if TYPE_CHECKING:
     from aiohttp import web
@@ -43,7 +43,7 @@ def parse_address(address: str) -> tuple[str, int]:
 def serve_probes(health: Health, address: str) -> AbstractAsyncContextManager[str]:
     """Serve `/healthz` and `/readyz`. Yields the `host:port` that was bound."""
     routes: dict[str, Handler] = {}
-    for probe, checks in (("healthz", health._liveness), ("readyz", health._readiness)):
+    for probe, checks in probes(health).items():
         routes[f"/{probe}"] = routes[f"/{probe}/"] = functools.partial(_all_checks, probe, checks)
         routes[f"/{probe}/{{name:.+}}"] = functools.partial(_one_check, checks)
     return serve("health probes", address, routes)

@@ -12,7 +12,7 @@ import anyio
 from pydantic import ValidationError
 
 from ctrlpy.telemetry.containment import UserCode
-from ctrlpy.telemetry.tracebacks import describe, text_of
+from ctrlpy.telemetry.tracebacks import describe_error, text_of
 
 Check = Callable[[], object]
 
@@ -92,7 +92,9 @@ class Checks:
                     if inspect.isawaitable(result):
                         result = await result
             except Exception as error:
-                text = describe(error) if isinstance(error, ValidationError) else text_of(error)
+                text = (
+                    describe_error(error) if isinstance(error, ValidationError) else text_of(error)
+                )
                 return " ".join(text.split()) or type(error).__name__
             # `lambda: is_connected` must not pass for ever.
             return "the check returned False" if result is False else None
@@ -117,3 +119,8 @@ class Checks:
         context = contextvars.copy_context()
         threading.Thread(target=context.run, args=[call], name=f"check {name}", daemon=True).start()
         return await asyncio.wrap_future(outcome)
+
+
+def probes(health: Health) -> dict[str, Checks]:
+    """The checks by the path of their probe."""
+    return {"healthz": health._liveness, "readyz": health._readiness}

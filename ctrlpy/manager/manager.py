@@ -1,47 +1,87 @@
-"""Runs reconcilers, webhooks and runnables over one cache, in one task group.
+"""What users put an operator together with. `Manager` and `Plugin` name each other.
 
-Start: endpoints, webhooks, cache and every-replica runnables; then, once leading, all else. Stop is
-the reverse: passes drain while the cache and the Lease are still kept up, and the Lease goes last.
+Nothing here talks to a server: `Manager.run` hands over to `runtime.py`. `ctrlpy.webhook` is
+imported only once a webhook shows up, so that other operators do not pay for it.
 """
 
 import functools
-import math
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, cast
 
-import anyio
-
-from ctrlpy.cache.signal import Signal
 from ctrlpy.client import Client
 from ctrlpy.client.cluster import Cluster
+from ctrlpy.client.dry_run.cluster import DryRunCluster
 from ctrlpy.client.plan import Plan, PlannedWrite, planning
 from ctrlpy.client.traced import connection_to
+from ctrlpy.controller import Reconciler
+from ctrlpy.controller.builder import Kinds
+from ctrlpy.controller.controller import Controller
 from ctrlpy.controller.declaration import SetupError
 from ctrlpy.controller.permissions import Permission
-from ctrlpy.manager import arguments, endpoints, readiness
-from ctrlpy.manager.assembly import Assembly, Part
-from ctrlpy.manager.duties import Duties
+from ctrlpy.manager import endpoints
 from ctrlpy.manager.health import Health
 from ctrlpy.manager.lease import LeaseTimers
+from ctrlpy.manager.options import Options, OptionsT
+from ctrlpy.manager.replica import Runnable
 from ctrlpy.manager.report import ObjectState, report
-from ctrlpy.manager.settling import Settling
-from ctrlpy.manager.sharding.leases import Leases
+from ctrlpy.manager.runtime import Runtime
+from ctrlpy.manager.sharding.shards import MOST_SHARDS
+from ctrlpy.manager.spec import OperatorSpec
 from ctrlpy.manager.switches import Switches
-from ctrlpy.manager.watchdog import watch_loop
-from ctrlpy.model import Labels, Request, Selector
-from ctrlpy.rest import Config, Timers
-from ctrlpy.telemetry.logs import get_logger
+from ctrlpy.model import Labels, Request, Resource, Selector
+from ctrlpy.model.generics import type_argument
+from ctrlpy.rest import Config
+from ctrlpy.rest.timers import Timers
 
 if TYPE_CHECKING:
-    from ctrlpy.webhook import WebhookOptions
+    from ctrlpy.webhook import WebhookOptions, Webhooks
+    from ctrlpy.webhook.hooks import Webhook
+    from ctrlpy.webhook.runtime import WebhookRuntime
 
-log = get_logger(__name__)
-
-_EVENT_FLUSH_SECONDS = 2.0
+Part: TypeAlias = "Reconciler[Any] | Plugin[Any] | Webhook[Any]"
 
 
-class Manager(Assembly):
+class Plugin(Generic[OptionsT]):
+    """Subclass it as `Plugin`, or as `Plugin[YourOptions]`, and implement `setup`."""
+
+    name: ClassVar[str]
+    """What `--controllers` calls it, and the prefix of its flags."""
+    defines: ClassVar[Sequence[Kinds[Resource]]] = ()
+    """The kinds whose CRDs are generated from this plugin's models."""
+    uses: ClassVar[Sequence[Kinds[Resource]]] = ()
+    """Other projects' kinds. In a sandbox they get CRDs without a schema."""
+    opt_in: ClassVar[bool] = False
+    """If true, it runs outside a sandbox only when `--controllers` names it."""
+    aliases: ClassVar[Mapping[str, Sequence[str]]] = {}
+    """Further names for common or own flags: `{"--server": ["--master", "$MASTER"]}`."""
+
+    def __init__(self, options: OptionsT | None = None) -> None:
+        self._options = options
+
+    @property
+    def options(self) -> OptionsT:
+        """Those that were given, with any flags laid over them."""
+        if self._options is None:
+            self._options = options_type(self)()
+        return self._options
+
+    def setup(self, manager: "Manager") -> None:
+        """Add reconcilers, webhooks, runnables and health checks to the manager.
+
+        The command line may first call it with a manager that never runs, to learn the names.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must implement setup(self, manager)")
+
+    def stand_ins(self) -> Sequence[Reconciler[Any]]:
+        """Reconcilers that, in a sandbox only, play controllers which a real cluster would have.
+
+        The start-up banner shows the first line of each one's docstring.
+        """
+        return ()
+
+
+class Manager:
     """Await `run` to start it, alone or as one task of a larger program. It runs once.
 
     Args:
@@ -92,57 +132,115 @@ class Manager(Assembly):
         timers: Timers | None = None,
         lease_timers: LeaseTimers | None = None,
     ) -> None:
-        for fault in arguments.faults(
-            namespaces, namespace_selector, concurrency, shards, leader_elect
-        ):
+        for fault in _faults(namespaces, namespace_selector, concurrency, shards, leader_elect):
             raise SetupError(fault)
         self.config = config = config or Config.load()
         """The cluster, and the credentials for it."""
+        self.in_sandbox = in_sandbox
+        """True if no real cluster is behind this manager."""
         self.health = Health()
         """Takes further liveness and readiness checks."""
-        self.addresses: dict[str, str] = {}
-        """The `host:port` bound for "metrics", "health" and "debug", once running."""
-        self._connection = connection_to(config, timers)
         self._plan = Plan(config.server) if dry_run else None
-        super().__init__(
-            Cluster(
-                self._connection,
-                namespaces=namespaces,
-                selector=namespace_selector,
-                plan=self._plan,
-            ),
-            concurrency=concurrency,
+        scope = connection_to(config, timers), namespaces, namespace_selector
+        self._cluster = DryRunCluster(self._plan, *scope) if self._plan else Cluster(*scope)
+        self._runtime = Runtime(self._cluster, self.health)
+        self.addresses = self._runtime.addresses
+        """The `host:port` bound for "metrics", "health" and "debug", once running."""
+        self.client = Client(self._cluster, "ctrlpy")
+        """Usable while the manager runs. Each reconciler has one of its own."""
+
+        deployed = config.in_cluster and not dry_run
+        by_default = deployed or bool(shards)
+        self._leader_elect = not dry_run and (by_default if leader_elect is None else leader_elect)
+        self._lease = Request(
+            leader_election_id or "", leader_election_namespace or config.namespace
+        )
+        self._concurrency = concurrency
+        self._webhook_options = webhooks
+        self._webhooks: WebhookRuntime | None = None
+        self._setting_up: list[Plugin[Any]] = []
+        self._spec = OperatorSpec(
+            config=config,
+            namespaces=self._cluster.cache.namespaces,
             switches=Switches(
                 disable_controllers, disable_webhooks, max_concurrent_reconciles or {}
             ),
-            webhooks=webhooks,
-            in_sandbox=in_sandbox,
+            lease_timers=lease_timers or LeaseTimers(),
+            shards=None if dry_run else shards,
+            bind_addresses={
+                "health": _address(health_probe_bind_address, ":8081" if deployed else None),
+                "metrics": _address(metrics_bind_address, ":8080" if deployed else None),
+                "debug": _address(debug_bind_address, None),
+            },
+            shutdown_timeout=shutdown_timeout,
         )
-        self.client = Client(self._cluster, "ctrlpy")
-        """Usable while the manager runs. Each reconciler has one of its own."""
-        deployed = config.in_cluster and not dry_run
-        self._shards = None if dry_run else shards
-        by_default = deployed or bool(shards)
-        self._leader_elect = not dry_run and (by_default if leader_elect is None else leader_elect)
-        self._lease_name = leader_election_id
-        self._lease_namespace = leader_election_namespace or config.namespace
-        self._lease_timers = lease_timers or LeaseTimers()
-        self._bind_addresses = {
-            "health": arguments.address(health_probe_bind_address, ":8081" if deployed else None),
-            "metrics": arguments.address(metrics_bind_address, ":8080" if deployed else None),
-            "debug": arguments.address(debug_bind_address, None),
-        }
-        self._shutdown_timeout = shutdown_timeout
-        self._state = Signal()
-        self._duties: Duties | None = None
-        self._started = self._stopping = False
+        self._ran = False
         for part in parts:
             self.add(part)
+
+    @property
+    def namespaces(self) -> Sequence[str]:
+        """Those that this manager is limited to by name. Empty means no such limit."""
+        return self._cluster.cache.namespaces.fixed
 
     @property
     def namespace_selector(self) -> Selector:
         """The labels of the namespaces that this manager is limited to. Empty matches all."""
         return self._cluster.cache.namespaces.selector
+
+    @property
+    def webhooks(self) -> "Webhooks":
+        """The options, CA bundle and registration that this manager's webhooks share."""
+        from ctrlpy.webhook import Webhooks
+
+        return Webhooks(self._webhook_runtime())
+
+    def add(self, part: Part, *, switch: str | None = None) -> None:
+        """Add a reconciler, a webhook or a plugin, and call its `setup` unless it is disabled.
+
+        `switch` is the name by which a reconciler or webhook is disabled, and a reconciler's
+        concurrency is set. Several may share one. Default: the part's `name`.
+        """
+        self._require_not_run()
+        check_part(part)
+        self._spec.parts.append(part)
+        if isinstance(part, Plugin):
+            self._add_plugin(part, switch)
+        elif isinstance(part, Reconciler):
+            self._add_reconciler(part, switch or part.name)
+        else:
+            from ctrlpy.webhook import ConversionWebhook
+
+            # Without its conversion webhook a kind cannot be read, so that has no switch.
+            fixed = isinstance(part, ConversionWebhook)
+            enabled = fixed or self._spec.switches.allow_webhook(switch or part.name)
+            namesake = (self._setting_up or self._spec.parts)[0]
+            self._webhook_runtime().add(part, enabled=enabled, default_name=namesake.name)
+
+    def add_runnable(
+        self, run: Runnable, *, leader_only: bool = True, name: str | None = None
+    ) -> None:
+        """Run an async function beside the controllers. If it raises, the manager fails.
+
+        With a `name`, it can be disabled as a controller can.
+        """
+        self._require_not_run()
+        if name is None or self._spec.switches.allow_runnable(name):
+            runtime = self._runtime
+            (runtime.leaders_runnables if leader_only else runtime.runnables).append(run)
+
+    def needs(
+        self,
+        kind: type[Resource],
+        *verbs: str,
+        subresource: str | None = None,
+        namespace: str | None = None,
+        names: Sequence[str] = (),
+    ) -> None:
+        """Declare the RBAC verbs that a runnable needs, in the way of `Builder.needs`."""
+        self._spec.needs.append(
+            Permission.of(kind, verbs, subresource=subresource, namespace=namespace, names=names)
+        )
 
     async def run(self) -> None:
         """Returns after `stop`. Raises `LeadershipLost` if the Lease is lost."""
@@ -150,26 +248,21 @@ class Manager(Assembly):
         self._ran = True
         try:
             with planning(self._plan):
-                await self._run()
+                await self._runtime.run(describe(self))
         except BaseExceptionGroup as group:
             raise _only_member(group) from None
         finally:
             if self._webhooks:
-                self._webhooks._unbind()
-            self._stopping = True
-            self._state.notify()
+                self._webhooks.unbind()
+            self.stop()
 
     def stop(self) -> None:
         """Take no more keys, let the running passes end, and make `run` return."""
-        self._stopping = True
-        for controller in self._controllers:
-            controller.stop()
-        self._state.notify()
+        self._runtime.stop()
 
     async def wait_started(self) -> None:
         """Return once `client` is usable and the endpoints are served."""
-        await self._state.until(lambda: self._started or self._stopping)
-        self._require_running()
+        await self._runtime.wait_started()
 
     async def wait_settled(self, *, quiet: float = 2.0, patience: float = 30.0) -> None:
         """Return once nothing is queued or running, and nothing was written for `quiet` seconds.
@@ -177,18 +270,11 @@ class Manager(Assembly):
         Timers that are still to come do not count, nor do Leases. Raises `RuntimeError` if the
         manager stops, or if a watch keeps failing for `patience` seconds.
         """
-        await self._wait_for_webhooks(patience)
-        assert self._duties is not None
-        settling = Settling(self._cluster, self._duties, quiet=quiet, patience=patience)
-        while True:
-            await anyio.sleep(min(quiet / 4, 0.1))
-            self._require_running()
-            if settling.is_over():
-                return
+        await self._runtime.wait_settled(quiet=quiet, patience=patience)
 
     def report(self) -> list[ObjectState]:
         """The state of every reconciled object, from the cache."""
-        return report(self._controllers)
+        return report(self._runtime.controllers)
 
     def plan(self) -> list[PlannedWrite]:
         """What a dry run would have written so far."""
@@ -196,115 +282,124 @@ class Manager(Assembly):
             raise RuntimeError("only a manager with dry_run=True has a plan")
         return list(self._plan.writes)
 
-    async def _wait_for_webhooks(self, patience: float = 30.0) -> None:
-        """Until started, with webhooks served and, unless another replica leads, registered."""
+    def _add_plugin(self, plugin: Plugin[Any], switch: str | None) -> None:
+        if switch is not None:
+            raise SetupError(f"the plugin {plugin.name} takes no switch: give one to its parts")
+        count = len(self._spec.parts)
+        self._setting_up.append(plugin)
+        try:
+            plugin.setup(self)
+        finally:
+            self._setting_up.pop()
+        self._spec.from_plugins.extend(self._spec.parts[count:])
 
-        def standing_by() -> bool:
-            self._require_running()
-            return bool(self._plan or (self._duties and self._duties.standing_by))
+    def _add_reconciler(self, reconciler: Reconciler[Any], switch: str) -> None:
+        if not self._spec.switches.allow_reconciler(switch):
+            return
+        if any(controller.name == reconciler.name for controller in self._runtime.controllers):
+            raise SetupError(
+                f"two reconcilers are named {reconciler.name!r}, and would erase each other's "
+                "applied fields: give one another `name`"
+            )
+        if switch in self._spec.switches.concurrency:
+            reconciler.concurrency = self._spec.switches.concurrency[switch]
+        added = Controller(reconciler, self._cluster, self._runtime.events, self._concurrency)
+        self._runtime.controllers.append(added)
+        self._spec.declarations.append(added.declaration)
 
-        await self.wait_started()
-        if webhooks := self._added_webhooks:
-            await webhooks._wait_working(standing_by, patience)
+    def _webhook_runtime(self) -> "WebhookRuntime":
+        if self._webhooks is None:
+            from ctrlpy.webhook.runtime import WebhookRuntime
 
-    async def _run(self) -> None:
-        self._check()
-        leases = (
-            Leases(self._connection, self._lease, self._lease_timers)
-            if self._leader_elect
-            else None
-        )
-        leader_only = [] if self._plan else self._runnables[True]
-        cache = self._cluster.cache
-        duties = self._duties = Duties(
-            cache, self._controllers, leader_only, leases, self._shards, self._stopped, self._flush
-        )
-        readiness.add_checks(self.health, cache, self._controllers, duties)
-        async with AsyncExitStack() as stack:
-            await stack.enter_async_context(self._connection)
-            hooks = None
-            if webhooks := self._added_webhooks:
-                # Taking and releasing the Lease may themselves be reviewed by a webhook.
-                hooks = await stack.enter_async_context(webhooks._serving())
-                self.health.add_readiness("webhook-server", hooks.check)
-                lease = leases.leader if leases else None
-                self._runnables[True].append(functools.partial(hooks.lead, cache.namespaces, lease))
-            stack.push_async_callback(duties.release)
-            await self._serve_endpoints(stack, duties)
-            async with anyio.create_task_group() as background:
-                if hooks:
-                    background.start_soon(hooks.keep_certificate)
-                await duties.try_early(background)
-                for run in (watch_loop, cache.run, self._events.run, *self._runnables[False]):
-                    background.start_soon(run)
-                self._started = True
-                self._state.notify()
-                log.info(
-                    "manager started",
-                    server=self.config.server,
-                    controllers=len(self._controllers),
-                    **self.addresses,
-                )
-                await duties.run(background, self._shutdown_timeout)
-                await self._flush()
-                background.cancel_scope.cancel()
+            listen = functools.partial(endpoints.listen, "webhooks")
+            self._webhooks = WebhookRuntime(
+                self._webhook_options, self._cluster, listen, in_sandbox=self.in_sandbox
+            )
+        return self._webhooks
 
-    async def _flush(self) -> None:
-        with anyio.move_on_after(_EVENT_FLUSH_SECONDS):
-            await self._events.send(due_by=math.inf)
+    def _require_not_run(self) -> None:
+        if self._ran:
+            raise RuntimeError(
+                "this manager has been started: add everything first, and run it once"
+            )
 
-    async def _stopped(self) -> None:
-        await self._state.until(lambda: self._stopping)
 
-    async def _serve_endpoints(self, stack: AsyncExitStack, duties: Duties) -> None:
-        for name, address in self._bind_addresses.items():
-            if address is None:
-                continue
-            if name == "debug":
-                from ctrlpy.manager.debug.server import serve_debug
-                from ctrlpy.manager.debug.state import Inspector
+# The rest of the library reaches into a manager or a plugin only through these functions.
 
-                inspector = Inspector(
-                    self.config.server, self._controllers, self._cluster.cache, duties
-                )
-                serving = serve_debug(inspector, address)
-            elif name == "health":
-                serving = endpoints.serve_probes(self.health, address)
-            else:
-                serving = endpoints.serve_metrics(address)
-            self.addresses[name] = await stack.enter_async_context(serving)
 
-    @property
-    def _lease(self) -> Request:
-        if not (self._lease_name or self._parts):
+def describe(manager: Manager) -> OperatorSpec:
+    """What the operator consists of, with the parts that have been added so far."""
+    spec, webhooks = manager._spec, manager._webhooks
+    lease = manager._lease if manager._leader_elect else None
+    if lease and not lease.name:
+        if not spec.parts:
             raise SetupError("leader election needs a leader_election_id")
-        name = self._lease_name or f"{self._parts[0].name}-leader-election".lower().replace(
-            "_", "-"
+        lease = lease._replace(
+            name=f"{spec.parts[0].name}-leader-election".lower().replace("_", "-")
         )
-        return Request(name, self._lease_namespace)
+    return replace(spec, lease=lease, webhooks=None if not webhooks or webhooks.empty else webhooks)
 
-    @property
-    def _permissions(self) -> list[Permission]:
-        more = []
-        if self._shards:
-            more.append(
-                Permission(
-                    group="coordination.k8s.io",
-                    resource="leases",
-                    verbs=("list", "delete"),
-                    namespace=self._lease_namespace,
-                )
-            )
-        if self._cluster.cache.namespaces.selector:
-            verbs = ("list", "watch")
-            more.append(
-                Permission(group="", resource="namespaces", verbs=verbs, cluster_scoped=True)
-            )
-        return [*super()._permissions, *more]
 
-    def _require_running(self) -> None:
-        if self._stopping:
-            raise RuntimeError("the manager has stopped")
+def runtime_of(manager: Manager) -> Runtime:
+    return manager._runtime
+
+
+def options_type(plugin: Plugin[OptionsT]) -> type[OptionsT]:
+    return cast(type[OptionsT], type_argument(type(plugin), Plugin) or Options)
+
+
+def given_options(plugin: Plugin[OptionsT]) -> OptionsT | None:
+    """Those that the plugin was made with, if any."""
+    return plugin._options
+
+
+def set_options(plugin: Plugin[OptionsT], options: OptionsT) -> None:
+    plugin._options = options
+
+
+def check_part(part: object) -> None:
+    if not isinstance(part, Reconciler | Plugin):
+        from ctrlpy.webhook.hooks import Webhook
+
+        if not isinstance(part, Webhook):
+            hint = f"write {part.__name__}()" if isinstance(part, type) else f"got {part!r}"
+            raise SetupError(
+                f"expected an instance of a Reconciler or Plugin, or a webhook: {hint}"
+            )
+    if not hasattr(part, "name"):
+        raise SetupError(f"{type(part).__name__} needs a `name`")
+
+
+def _address(given: str | None, default: str | None) -> str | None:
+    if given is None:
+        return default
+    if given in ("", "0"):
+        return None
+    endpoints.parse_address(given)
+    return given
+
+
+def _faults(
+    namespaces: Sequence[str],
+    namespace_selector: Labels | None,
+    concurrency: int,
+    shards: int | None,
+    leader_elect: bool | None,
+) -> Iterator[str]:
+    if isinstance(namespaces, str):
+        yield f"namespaces takes a list: write [{namespaces!r}]"
+    if namespace_selector is not None and not Selector.parse(namespace_selector):
+        yield "the namespace selector is empty; to watch all namespaces, leave it out"
+    if set(str(Selector.parse(namespace_selector))) & set("<>"):
+        yield "a namespace selector cannot compare numbers"
+    if namespace_selector is not None and namespaces:
+        yield "choose namespaces either by name or by a selector"
+    if concurrency < 1:
+        yield "concurrency must be at least 1"
+    if shards is not None and not 1 <= shards <= MOST_SHARDS:
+        yield f"the number of shards must be from 1 to {MOST_SHARDS}"
+    if shards and leader_elect is False:
+        yield "shards need leader election"
 
 
 def _only_member(error: BaseException) -> BaseException:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ctrlpy.controller.controller import Controller
-from ctrlpy.controller.outcomes import describe
+from ctrlpy.controller.retries import describe_failure
 from ctrlpy.model import Request
 from ctrlpy.telemetry.containment import UserCode
 
@@ -33,9 +33,9 @@ def _states(controller: Controller) -> Iterator[ObjectState]:
         summary = f"Waiting for {', '.join(absent)} to be installed"
         yield ObjectState(controller=name, kind=kind, key=None, summary=summary)
         return
-    failing = controller.outcomes.failing
+    failing = controller.retries.failing
     summaries = {key: f"Failed: {failure.message}" for key, failure in failing.items()}
-    for entry in controller.entries():
+    for entry in controller.watch.entries():
         if entry.key in failing:
             continue
         try:
@@ -46,7 +46,7 @@ def _states(controller: Controller) -> Iterator[ObjectState]:
                 summary = controller.reconciler.summary(obj)
             summaries[entry.key] = f"Being deleted; {summary}" if obj.deleting else summary
         except Exception as error:
-            summaries[entry.key] = f"No summary: {describe(error)}"
+            summaries[entry.key] = f"No summary: {describe_failure(error)}"
     for key in sorted(summaries, key=lambda key: key[::-1]):
         yield ObjectState(
             controller=name, kind=kind, key=key, summary=summaries[key], failing=key in failing

@@ -40,17 +40,15 @@ class Switches:
         return name not in self._disabled_webhooks
 
     def check(self) -> None:
-        for wanted, known, what in (
-            (
-                self._disabled_controllers,
-                self.reconcilers + self.runnables,
-                "controller {} to disable",
-            ),
-            (self._disabled_webhooks, self.webhooks, "admission webhook {} to disable"),
-            (self.concurrency, self.reconcilers, "controller {} to set the concurrency of"),
-        ):
-            if unknown := [name for name in wanted if name not in known]:
-                choices = (
-                    f"choose from {', '.join(sorted({*known}))}" if known else "there are none"
-                )
-                raise SetupError(f"there is no {what.format(repr(unknown[0]))}; {choices}")
+        controllers = self.reconcilers + self.runnables
+        _require_known(self._disabled_controllers, controllers, "controller {} to disable")
+        _require_known(self._disabled_webhooks, self.webhooks, "admission webhook {} to disable")
+        _require_known(
+            self.concurrency, self.reconcilers, "controller {} to set the concurrency of"
+        )
+
+
+def _require_known(wanted: Collection[str], known: Collection[str], what: str) -> None:
+    if unknown := [name for name in wanted if name not in known]:
+        choices = f"choose from {', '.join(sorted({*known}))}" if known else "there are none"
+        raise SetupError(f"there is no {what.format(repr(unknown[0]))}; {choices}")

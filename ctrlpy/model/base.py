@@ -3,7 +3,7 @@
 import difflib
 import functools
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import msgspec
 from pydantic import ConfigDict, Field
@@ -12,6 +12,8 @@ from ctrlpy.model.annotations import own_annotations
 from ctrlpy.model.decoding import decode
 from ctrlpy.model.encoding import WireModel, encode_model, encode_value, holds_bytes, text_as_bytes
 from ctrlpy.model.tolerance import Fit, demanded_fit, tolerant_validator
+
+M = TypeVar("M", bound="Model")
 
 _OF_METADATA = ("name", "generate_name", "namespace", "labels", "annotations", "finalizers")
 
@@ -149,3 +151,8 @@ def _no_such_field(cls: type[Model], name: str) -> str:
     if "metadata" in cls.__pydantic_fields__ and name in _OF_METADATA:
         hint = f"; it belongs in metadata=ObjectMeta({name}=...)"
     return f"{cls.__name__} has no field {name!r}{hint}"
+
+
+def from_json(kind: type[M], raw: bytes) -> M:
+    """Read the JSON that a server sent. Raises `DecodeError` if it does not fit."""
+    return kind._from_json(raw)

@@ -1,6 +1,7 @@
 """Reading the type argument that a subclass gave to a generic base."""
 
-from typing import Any, TypeVar, get_args, get_origin
+from types import UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin
 
 
 def type_argument(cls: type, base: type) -> Any:
@@ -20,3 +21,9 @@ def _resolve(cls: type, base: type, bound: dict[Any, Any]) -> Any:
         parameters = getattr(origin, "__parameters__", ())
         return _resolve(origin, base, dict(zip(parameters, arguments, strict=False)))
     return None
+
+
+def type_arguments(cls: type, base: type) -> list[Any]:
+    """The members of the union that `cls` gives to `base`, or else its one argument."""
+    argument = type_argument(cls, base)
+    return list(get_args(argument)) if get_origin(argument) in (Union, UnionType) else [argument]

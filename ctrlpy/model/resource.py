@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import UnionType
 from typing import Any, ClassVar, Literal, NamedTuple, Self, cast
 
 from pydantic import Field
@@ -234,3 +235,15 @@ def _plural(kind: str) -> str:
     if re.search(r"[^aeiou]y$", word):
         return word[:-1] + "ies"
     return word + ("es" if word.endswith(("s", "x", "z", "ch", "sh")) else "s")
+
+
+def gvk_of(kind: type[Resource]) -> GroupVersionKind:
+    try:
+        return kind.definition.gvk
+    except AttributeError:
+        if isinstance(kind, UnionType):
+            raise TypeError(f"for {kind}, give a list of the versions, or one kind") from None
+        raise TypeError(
+            f"{kind!r} names no kind: pass a Resource class that has a group and a version, "
+            'or Unstructured.of("apps/v1", "Deployment")'
+        ) from None

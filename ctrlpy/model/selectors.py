@@ -54,6 +54,8 @@ class LabelSelector(Model):
 
 
 class _Requirement(NamedTuple):
+    """One term of a selector."""
+
     key: str
     operator: str
     values: tuple[str, ...]
@@ -110,10 +112,6 @@ class Selector:
             if not requirement.holds(labels):
                 return False
         return True
-
-    def _includes(self, other: "Selector") -> bool:
-        """True only if everything that `other` matches is matched by this one."""
-        return all(requirement in other._requirements for requirement in self._requirements)
 
     def __bool__(self) -> bool:
         return bool(self._requirements)
@@ -178,3 +176,13 @@ def _requirement(key: str, operator: str, values: list[str]) -> _Requirement:
 
 def _is_integer(text: str) -> bool:
     return bool(_INTEGER.fullmatch(text)) and int(text) < 2**63
+
+
+def requirements(selector: Selector) -> tuple[_Requirement, ...]:
+    """The terms of a selector. An object matches if it meets them all."""
+    return selector._requirements
+
+
+def includes(wide: Selector, narrow: Selector) -> bool:
+    """True only if `wide` matches everything that `narrow` matches."""
+    return all(each in narrow._requirements for each in wide._requirements)

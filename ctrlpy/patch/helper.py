@@ -8,24 +8,25 @@ from typing import Any
 import anyio
 import msgspec
 
+from ctrlpy.baseline import Baseline, OnConflict, snapshot
 from ctrlpy.client import Client
 from ctrlpy.client.awaiting import must_be_awaited
-from ctrlpy.client.target import Target
-from ctrlpy.client.write import MERGE_PATCH, Write
+from ctrlpy.client.client import backend_of
+from ctrlpy.client.cluster import Target
+from ctrlpy.client.writer import MERGE_PATCH, Write
+from ctrlpy.context import current_pass
 from ctrlpy.model import MetadataOnly, Resource, Unstructured
 from ctrlpy.model.mergepatch import apply, diff
 from ctrlpy.model.tolerance import Fit
 from ctrlpy.patch import generations
-from ctrlpy.patch.baseline import Baseline, OnConflict, snapshot
 from ctrlpy.patch.merge import ConditionClash, merge
 from ctrlpy.rest import ApiError, Conflict, NotFound, Unavailable
-from ctrlpy.telemetry.context import current_pass
 
 _ATTEMPTS = 8
 
 
 class _StatusMoved(RuntimeError):
-    pass
+    """The CRD has gained or lost its status subresource since it was discovered."""
 
 
 class PatchHelper:
@@ -57,10 +58,10 @@ class PatchHelper:
             raise TypeError(f"owned_conditions takes a list: write [{owned_conditions!r}]")
         if on_conflict not in (None, "merge", "raise"):
             raise ValueError(f'on_conflict is "merge" or "raise", not {on_conflict!r}')
-        self._client = client
+        self._cluster, self._reader, self._writer = backend_of(client)
         running = current_pass.get()
         shared = running.baseline if running else None
-        if not (isinstance(shared, Baseline) and shared.obj is obj):
+        if not (shared and shared.obj is obj):
             shared = Baseline(obj)
         self._baseline: Baseline = shared
         self._owned = shared.owned_conditions if owned_conditions is None else owned_conditions
@@ -82,11 +83,11 @@ class PatchHelper:
             return False
         if edits.get("metadata", {}).keys() & {"name", "namespace", "uid"}:
             raise ValueError(f"cannot patch {base.obj}: its name, namespace or UID was edited")
-        target = await self._client._cluster.target(base.obj.gvk, base.obj.key)
+        target = await self._cluster.target(base.obj.gvk, base.obj.key)
         try:
             await self._save_edits(target, edits, after)
         except _StatusMoved:
-            target = await self._client._cluster.target(base.obj.gvk, base.obj.key)
+            target = await self._cluster.target(base.obj.gvk, base.obj.key)
             await self._save_edits(target, edits, after)
         return True
 
@@ -175,7 +176,7 @@ class PatchHelper:
             metadata_only=isinstance(base.obj, MetadataOnly),
         )
         try:
-            stored = await self._client._writer.change(write)
+            stored = await self._writer.change(write)
         except NotFound:
             if target.subresource:
                 await self._check_status_place(target)
@@ -192,13 +193,13 @@ class PatchHelper:
 
     async def _check_status_place(self, target: Target) -> None:
         """A CRD can gain or lose its status subresource while the operator runs."""
-        resource = await self._client._cluster.discovery.resolve(target.resource.gvk, refresh=True)
+        resource = await self._cluster.discovery.resolve(target.resource.gvk, refresh=True)
         if ("status" in resource.subresources) != ("status" in target.resource.subresources):
             raise _StatusMoved(f"patch {target}: the CRD's status subresource keeps changing")
 
     async def _reread(self, target: Target) -> None:
         base = self._baseline
-        entry = await self._client._reader.find_live(
+        entry = await self._reader.find_live(
             target.resource.gvk, target.key, metadata_only=isinstance(base.obj, MetadataOnly)
         )
         if entry is None or entry.uid != base.uid:

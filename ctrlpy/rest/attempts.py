@@ -3,6 +3,7 @@
 import asyncio
 import math
 import re
+import ssl
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from typing import NamedTuple
@@ -14,16 +15,16 @@ from prometheus_client import Counter
 from ctrlpy.rest.credentials import Identity
 from ctrlpy.rest.errors import ApiError, ConnectionFailed, TooLarge
 from ctrlpy.rest.lines import LineSplitter
-from ctrlpy.rest.network_errors import NETWORK_ERRORS, describe
 from ctrlpy.rest.pool import Call, Pool
 from ctrlpy.rest.redaction import redact_warning
-from ctrlpy.rest.settings import Cluster
+from ctrlpy.rest.settings import Endpoint
+from ctrlpy.rest.silence import Exchange, SilenceDetector
 from ctrlpy.rest.status import error_from_response
 from ctrlpy.rest.timers import Timers
-from ctrlpy.rest.watchdog import Exchange, Watchdog
 from ctrlpy.telemetry.logs import get_logger
 from ctrlpy.telemetry.metrics import REQUESTS
 
+NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 MAX_BODY_BYTES = 256 << 20
 _MAX_WARNINGS = 512
 _WARNING = re.compile(r'\d{3} \S+ "(.*)"')
@@ -44,15 +45,15 @@ class Response(NamedTuple):
 class Attempts:
     """Makes single attempts. Their errors are returned, for the caller to weigh another."""
 
-    def __init__(self, cluster: Cluster, timers: Timers) -> None:
+    def __init__(self, cluster: Endpoint, timers: Timers) -> None:
         self._host = urlsplit(cluster.server).netloc
-        self._watchdog = Watchdog(timers)
-        self._pool = Pool(cluster, self._watchdog)
+        self._silence = SilenceDetector(timers)
+        self._pool = Pool(cluster, self._silence)
         self._counters: dict[tuple[int, str], Counter] = {}
         self._warned: dict[str, None] = {}
 
     async def close(self) -> None:
-        self._watchdog.close()
+        self._silence.close()
         await self._pool.close()
         # Aborted transports close their sockets in the next turn of the loop.
         await asyncio.sleep(0)
@@ -60,7 +61,7 @@ class Attempts:
     async def request(
         self, call: Call, identity: Identity, exchange: Exchange
     ) -> Response | ApiError:
-        self._watchdog.begin(exchange)
+        self._silence.begin(exchange)
         try:
             response = await self._pool.send(call, identity, exchange)
             self._note(response, call)
@@ -70,7 +71,7 @@ class Attempts:
         except NETWORK_ERRORS as cause:
             return self._broken(call, exchange, cause)
         finally:
-            self._watchdog.end(exchange)
+            self._silence.end(exchange)
 
     @asynccontextmanager
     async def watch(
@@ -78,7 +79,7 @@ class Attempts:
     ) -> AsyncIterator[AsyncIterator[list[bytes]] | ApiError]:
         exchange = Exchange(watch_seconds=seconds)
         error: ApiError | None = None
-        self._watchdog.begin(exchange)
+        self._silence.begin(exchange)
         try:
             try:
                 response = await self._pool.send(call, identity, exchange)
@@ -89,7 +90,7 @@ class Attempts:
                 error = self._broken(call, exchange, cause)
             if error is None:
                 # The server's timer starts only once the watch has left its queues.
-                exchange.due, exchange.waiting_since = self._watchdog.now() + seconds, math.inf
+                exchange.due, exchange.waiting_since = self._silence.now() + seconds, math.inf
                 try:
                     async with aclosing(self._lines(response, exchange, call)) as stream:
                         yield stream
@@ -97,16 +98,16 @@ class Attempts:
                     response.release()
                 return
         finally:
-            self._watchdog.end(exchange)
+            self._silence.end(exchange)
         yield error
 
     def abandon(self, call: Call) -> None:
         """Note that the caller's timeout cut an attempt short."""
         self._count(0, call.method)
-        self._watchdog.drop_idle()
+        self._silence.drop_idle()
 
     def drop_idle(self) -> None:
-        self._watchdog.drop_idle()
+        self._silence.drop_idle()
 
     async def _refusal(
         self, response: aiohttp.ClientResponse, call: Call, exchange: Exchange
@@ -124,7 +125,7 @@ class Attempts:
         try:
             while not content.at_eof():
                 chunks.append(await content.readany())
-                self._watchdog.heard(exchange)
+                self._silence.heard(exchange)
                 size += len(chunks[-1])
                 if size > limit:
                     raise TooLarge(
@@ -140,14 +141,14 @@ class Attempts:
     async def _lines(
         self, response: aiohttp.ClientResponse, exchange: Exchange, call: Call
     ) -> AsyncGenerator[list[bytes]]:
-        splitter, watchdog = LineSplitter(call.action), self._watchdog
+        splitter, silence = LineSplitter(call.action), self._silence
         while True:
-            exchange.waiting_since = watchdog.now()
+            exchange.waiting_since = silence.now()
             try:
                 chunk = await response.content.readany()
             except NETWORK_ERRORS as cause:
                 raise self._broken(call, exchange, cause) from None
-            watchdog.heard(exchange)
+            silence.heard(exchange)
             exchange.waiting_since = math.inf
             if not chunk:
                 break
@@ -159,10 +160,10 @@ class Attempts:
 
     def _broken(self, call: Call, exchange: Exchange, cause: BaseException) -> ConnectionFailed:
         if not exchange.veto:
-            self._watchdog.drop_idle()
+            self._silence.drop_idle()
             if not exchange.answered:
                 self._count(0, call.method)
-        why = exchange.failure or describe(cause)
+        why = exchange.failure or _describe_network_error(cause)
         return ConnectionFailed(f"{call.action}: {why} (server {self._host})")
 
     def _count(self, status: int, method: str) -> None:
@@ -195,3 +196,20 @@ def _is_success(response: aiohttp.ClientResponse, accept: str) -> bool:
 def _is_framed(response: aiohttp.ClientResponse) -> bool:
     """Whether the end of the answer can be told from the end of the connection."""
     return "Content-Length" in response.headers or "Transfer-Encoding" in response.headers
+
+
+def _describe_network_error(error: BaseException) -> str:
+    """What went wrong, without the URLs and headers that aiohttp's own messages carry."""
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered HTTP {error.status}"
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        cause = error.certificate_error
+        return f"the server's certificate is not trusted: {getattr(cause, 'verify_message', cause)}"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        peer = " to the proxy" if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
+        return f"cannot connect{peer}: {error.os_error.strerror or type(error.os_error).__name__}"
+    if isinstance(error, aiohttp.ClientResponseError):
+        return "the answer is not valid HTTP"
+    if isinstance(error, ssl.SSLError | aiohttp.ClientOSError) and error.strerror:
+        return f"the connection broke: {error.strerror}"
+    return "the connection was closed before the answer was complete"

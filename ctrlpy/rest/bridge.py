@@ -12,7 +12,7 @@ from multidict import CIMultiDict
 
 from ctrlpy.rest.credentials import Credentials, Identity
 from ctrlpy.rest.pool import MAX_HEADER_BYTES, MAX_HEADERS, routing_options
-from ctrlpy.rest.settings import Cluster
+from ctrlpy.rest.settings import Endpoint
 from ctrlpy.rest.timers import Timers
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _ACTION = "request through kubernetes-asyncio"
 
 @asynccontextmanager
 async def open_api_client(
-    cluster: Cluster,
+    cluster: Endpoint,
     credentials: Credentials,
     timers: Timers,
     *,
@@ -39,16 +39,16 @@ async def open_api_client(
     client: Any = client_class(Configuration(host=cluster.server))
     async with client:
         await client.rest_client.close()
-        client.rest_client.pool_manager = _Session(cluster, credentials, timers, before_send)
+        client.rest_client.pool_manager = _BridgeSession(cluster, credentials, timers, before_send)
         yield client
 
 
-class _Session:
+class _BridgeSession:
     """The part of `aiohttp.ClientSession` that kubernetes-asyncio calls."""
 
     def __init__(
         self,
-        cluster: Cluster,
+        cluster: Endpoint,
         credentials: Credentials,
         timers: Timers,
         before_send: Callable[[], None] | None,

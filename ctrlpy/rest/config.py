@@ -2,14 +2,14 @@
 
 import inspect
 import os
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from ctrlpy.rest import kubeconfig as kubeconfigs
 from ctrlpy.rest.errors import ConfigError
 from ctrlpy.rest.proxies import choose_proxy
-from ctrlpy.rest.settings import Cluster, User, basic, read_file, server_url
+from ctrlpy.rest.settings import Endpoint, User, basic, read_file, server_url
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import Configuration
@@ -21,7 +21,7 @@ _SERVICE_ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount"
 class Config:
     """A server and the credentials for it. Make one with `load` or a `from_` method."""
 
-    _cluster: Cluster
+    _cluster: Endpoint
     _user: User
     _: KW_ONLY
     namespace: str = "default"
@@ -98,7 +98,7 @@ class Config:
             raise ConfigError("Configuration.assert_hostname is not supported; use tls_server_name")
         server = server_url(configuration.host or "")
         environ = os.environ if getattr(configuration, "trust_env", True) else {}
-        cluster = Cluster(
+        cluster = Endpoint(
             server=server,
             ca=path(configuration.ssl_ca_cert),
             insecure=not configuration.verify_ssl,
@@ -127,7 +127,7 @@ class Config:
         if (folder / "namespace").exists():
             namespace = read_file(folder / "namespace", "the namespace file").decode().strip()
         return cls(
-            Cluster(server=server, ca=folder / "ca.crt", proxy=proxy),
+            Endpoint(server=server, ca=folder / "ca.crt", proxy=proxy),
             User(token_file=folder / "token"),
             namespace=namespace or "default",
             in_cluster=True,
@@ -141,3 +141,13 @@ def _read(path: Path) -> kubeconfigs.Document:
 def _read_those_present(paths: list[Path]) -> list[kubeconfigs.Document]:
     documents = (_read(path) for path in paths if os.path.exists(path))
     return [document for document in documents if not document.is_empty]
+
+
+def with_server(config: Config, server: str) -> Config:
+    """The same credentials for another address."""
+    return replace(config, _cluster=replace(config._cluster, server=server_url(server)))
+
+
+def with_user_agent(config: Config, agent: str) -> Config:
+    """The same credentials, with `agent` at the end of the User-Agent header."""
+    return replace(config, _user=replace(config._user, agent=agent))

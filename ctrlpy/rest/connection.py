@@ -16,9 +16,9 @@ from ctrlpy.rest.config import Config
 from ctrlpy.rest.credentials import Credentials, Identity
 from ctrlpy.rest.errors import ApiError, ConnectionFailed, Unauthorized
 from ctrlpy.rest.pool import Call
+from ctrlpy.rest.silence import Exchange
 from ctrlpy.rest.status import is_refusal, is_transient
 from ctrlpy.rest.timers import Timers
-from ctrlpy.rest.watchdog import Exchange
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client import ApiClient

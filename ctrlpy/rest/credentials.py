@@ -14,7 +14,7 @@ from importlib.metadata import PackageNotFoundError, version
 from ctrlpy.rest.auth_providers import provider_token
 from ctrlpy.rest.errors import ConfigError, Unauthorized
 from ctrlpy.rest.exec_plugin import Issued, run_plugin
-from ctrlpy.rest.settings import Cluster, Pairs, User, bearer, header_value, read_file, read_pem
+from ctrlpy.rest.settings import Endpoint, Pairs, User, bearer, header_value, read_file, read_pem
 from ctrlpy.rest.timers import Timers
 from ctrlpy.rest.tls import client_context
 from ctrlpy.telemetry.logs import get_logger
@@ -31,7 +31,9 @@ class Identity:
 
 
 class Credentials:
-    def __init__(self, cluster: Cluster, user: User, timers: Timers) -> None:
+    """Keeps a connection's token and TLS context up to date."""
+
+    def __init__(self, cluster: Endpoint, user: User, timers: Timers) -> None:
         self._cluster = cluster
         self._timers = timers
         agent = f"{_user_agent()} {user.agent}".rstrip()

@@ -47,6 +47,8 @@ class ApiResource:
 
 
 class _Entry(msgspec.Struct):
+    """One resource in a discovery document."""
+
     name: str
     kind: str = ""
     namespaced: bool = False
@@ -57,11 +59,15 @@ class _Entry(msgspec.Struct):
 
 
 class _ResourceList(msgspec.Struct):
+    """The discovery document of a group version."""
+
     resources: list[_Entry] | None
 
 
 @dataclass
 class _GroupVersion:
+    """What is known of one group version, and the state of the lookup that is under way."""
+
     kinds: dict[str, ApiResource] = field(default_factory=dict)
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     # Lookups are numbered, to tell an answer from before a question from one after it.

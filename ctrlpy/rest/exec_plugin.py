@@ -15,7 +15,7 @@ from ctrlpy.manifests.client_config import parse_client_config
 from ctrlpy.manifests.errors import ManifestError
 from ctrlpy.rest.errors import ConfigError
 from ctrlpy.rest.plugin_stderr import PluginStderr
-from ctrlpy.rest.settings import Cluster, ExecPlugin, read_pem
+from ctrlpy.rest.settings import Endpoint, ExecPlugin, read_pem
 
 _MAX_OUTPUT = 1 << 20
 
@@ -57,7 +57,7 @@ class _Output(asyncio.SubprocessProtocol):
         self.closed.set()
 
 
-async def run_plugin(plugin: ExecPlugin, cluster: Cluster, timeout: float) -> Issued:
+async def run_plugin(plugin: ExecPlugin, cluster: Endpoint, timeout: float) -> Issued:
     """Run the plugin once. It does not outlive a timeout or a cancellation."""
     name = f"exec plugin {plugin.command}"
     try:
@@ -101,7 +101,7 @@ async def _wait_briefly(event: asyncio.Event) -> None:
             await event.wait()
 
 
-def _info(plugin: ExecPlugin, cluster: Cluster) -> str:
+def _info(plugin: ExecPlugin, cluster: Endpoint) -> str:
     spec: dict[str, Any] = {"interactive": False}
     if plugin.provide_cluster_info:
         ca = read_pem(cluster.ca, "the certificate authority")

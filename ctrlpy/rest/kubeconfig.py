@@ -17,7 +17,7 @@ from ctrlpy.rest.errors import ConfigError
 from ctrlpy.rest.proxies import choose_proxy
 from ctrlpy.rest.settings import (
     AuthProvider,
-    Cluster,
+    Endpoint,
     ExecPlugin,
     Pairs,
     Pem,
@@ -134,7 +134,7 @@ def parse(data: bytes | str, *, path: Path | None) -> Document:
     return Document(origin, path and path.absolute(), _convert(content, _File, origin))
 
 
-def select(documents: list[Document], context: str | None) -> tuple[Cluster, User, str]:
+def select(documents: list[Document], context: str | None) -> tuple[Endpoint, User, str]:
     """The cluster, user and namespace of a context. The first document to define a name wins."""
     name = context or next(filter(None, (d.content.current_context for d in documents)), None)
     if not name:
@@ -207,7 +207,7 @@ def _pem(field: str, file: str, data: str, folder: Path | None) -> Pem | None:
         raise ConfigError(f"{field}-data is not base64") from None
 
 
-def _cluster(entry: _Cluster, folder: Path | None) -> Cluster:
+def _cluster(entry: _Cluster, folder: Path | None) -> Endpoint:
     ca = _pem(
         "certificate-authority",
         entry.certificate_authority,
@@ -219,7 +219,7 @@ def _cluster(entry: _Cluster, folder: Path | None) -> Cluster:
     if entry.tls_server_name and not is_host(entry.tls_server_name):
         raise ConfigError("tls-server-name must be a host name")
     server = server_url(entry.server)
-    return Cluster(
+    return Endpoint(
         server=server,
         ca=ca,
         insecure=entry.insecure_skip_tls_verify,

@@ -1,4 +1,4 @@
-"""Sending one attempt at a request through aiohttp, under the watchdog."""
+"""Sending one attempt at a request through aiohttp, under the silence."""
 
 import asyncio
 import functools
@@ -17,8 +17,8 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from ctrlpy.rest.credentials import Identity
-from ctrlpy.rest.settings import Cluster
-from ctrlpy.rest.watchdog import Exchange, Watchdog
+from ctrlpy.rest.settings import Endpoint
+from ctrlpy.rest.silence import Exchange, SilenceDetector
 
 # Each warning is a header, and the server sends up to 4096 characters of them, however short.
 MAX_HEADERS = 1 << 13
@@ -48,9 +48,11 @@ class Call:
 
 
 class _Connector(aiohttp.TCPConnector):
-    def __init__(self, watchdog: Watchdog) -> None:
+    """Hands each connection to the silence detector, and stops aiohttp from resending a request."""
+
+    def __init__(self, silence: SilenceDetector) -> None:
         super().__init__(limit=0, keepalive_timeout=_IDLE_SECONDS)
-        self._watchdog = watchdog
+        self._silence = silence
 
     async def connect(self, req: aiohttp.ClientRequest, *args: Any, **kwargs: Any) -> Connection:
         exchange = _exchange.get()
@@ -66,7 +68,7 @@ class _Connector(aiohttp.TCPConnector):
         if transport is None or transport.is_closing() or exchange.failure:
             connection.close()
             raise aiohttp.ServerDisconnectedError
-        self._watchdog.attach(exchange, transport)
+        self._silence.attach(exchange, transport)
         if not exchange.reused:
             _enable_keepalive(transport)
         if not isinstance(req.body, _Body):
@@ -126,7 +128,7 @@ def _query(params: tuple[tuple[str, str], ...]) -> str:
     return urlencode(params)
 
 
-def routing_options(cluster: Cluster) -> dict[str, Any]:
+def routing_options(cluster: Endpoint) -> dict[str, Any]:
     """The options with which aiohttp finds its way to this server."""
     options: dict[str, Any] = {}
     if cluster.tls_server_name:
@@ -140,12 +142,12 @@ def routing_options(cluster: Cluster) -> dict[str, Any]:
 class Pool:
     """Connections to one server, without a limit on their number."""
 
-    def __init__(self, cluster: Cluster, watchdog: Watchdog) -> None:
+    def __init__(self, cluster: Endpoint, silence: SilenceDetector) -> None:
         self._base = urlsplit(str(URL(cluster.server)).rstrip("/"))
         self._routing = routing_options(cluster)
-        self._watchdog = watchdog
+        self._silence = silence
         self._session = aiohttp.ClientSession(
-            connector=_Connector(watchdog),
+            connector=_Connector(silence),
             timeout=aiohttp.ClientTimeout(total=None),
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
@@ -191,7 +193,7 @@ class Pool:
         finally:
             _exchange.reset(token)
         exchange.answered = True
-        self._watchdog.heard(exchange)
+        self._silence.heard(exchange)
         return response
 
     async def close(self) -> None:

@@ -20,7 +20,7 @@ Pairs = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Cluster:
+class Endpoint:
     """Where the server is and how to recognise it."""
 
     server: str

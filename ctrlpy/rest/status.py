@@ -43,17 +43,23 @@ _MAX_MESSAGE = 4096
 
 
 class _Cause(msgspec.Struct):
+    """One cause in a Status."""
+
     reason: str = ""
     message: str = ""
     field: str = ""
 
 
 class _Details(msgspec.Struct, rename="camel"):
+    """The details of a Status."""
+
     causes: list[_Cause] | None = None
     retry_after_seconds: int = 0
 
 
 class _Status(msgspec.Struct):
+    """The shape that the server's error must have."""
+
     code: int = 0
     reason: str = ""
     message: str = ""

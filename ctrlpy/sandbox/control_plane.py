@@ -328,3 +328,7 @@ class Sandbox:
             connection.request(method, path, None if body is None else json.dumps(body), headers)
             response = connection.getresponse()
             return response.status, response.read().decode(errors="replace")
+
+
+def controller_manager_runs(sandbox: Sandbox) -> bool:
+    return sandbox._processes.running(_CONTROLLER_MANAGER)

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from ctrlpy.telemetry.tracebacks import describe
+from ctrlpy.telemetry.tracebacks import describe_error
 
 
 class UserCode:
@@ -24,7 +24,7 @@ class UserCode:
             return
         if isinstance(error, asyncio.CancelledError):
             raise RuntimeError("it awaited a cancelled task") from error
-        raise RuntimeError(f"it raised {describe(error)}") from error
+        raise RuntimeError(f"it raised {describe_error(error)}") from error
 
 
 def _running_task() -> "asyncio.Task[object] | None":

@@ -6,15 +6,17 @@ The library never configures logging on import, so a program that embeds it keep
 import logging
 import sys
 from collections.abc import MutableMapping
+from contextvars import ContextVar
 from typing import Any, Literal
 
 import structlog
 
-from ctrlpy.telemetry.context import current_pass
 from ctrlpy.telemetry.tracebacks import redacted_traceback
 
 Logger = structlog.stdlib.BoundLogger
 LogFormat = Literal["text", "json"]
+log_fields: ContextVar[dict[str, str] | None] = ContextVar("log_fields", default=None)
+"""Added to every line that is logged in this context, to name the running pass."""
 
 
 class _Line(dict[str, Any]):
@@ -35,8 +37,7 @@ def _to_logging(
     error = exc_info[1] if isinstance(exc_info, tuple) else sys.exception() if exc_info else None
     if error is not None and (redacted := redacted_traceback(error)):
         exc_info, fields["exception"] = None, redacted
-    running = current_pass.get()
-    line = _Line(running.log_fields() | dict(fields) if running else fields)
+    line = _Line((log_fields.get() or {}) | dict(fields))
     return (line,), {"exc_info": exc_info}
 
 
@@ -47,6 +48,8 @@ def get_logger(name: str, **fields: object) -> Logger:
 
 
 class _Formatter(logging.Formatter):
+    """Writes a log record as text or as JSON."""
+
     def __init__(self, log_format: LogFormat) -> None:
         super().__init__()
         self._stamp = structlog.processors.TimeStamper(fmt="iso", utc=True)

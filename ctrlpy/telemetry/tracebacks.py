@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pydantic import ValidationError
 
 
-def describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     if isinstance(error, ValidationError):
         faults = (
             f"{'.'.join(map(str, fault['loc'])) or 'the input'}: {fault['msg']}"
@@ -29,7 +29,9 @@ def redacted_traceback(error: BaseException) -> str | None:
     errors = list(chain(error))
     if not any(isinstance(each, ValidationError) for each in errors):
         return None
-    parts = ("".join(traceback.format_tb(each.__traceback__)) + describe(each) for each in errors)
+    parts = (
+        "".join(traceback.format_tb(each.__traceback__)) + describe_error(each) for each in errors
+    )
     return "\nIt came from:\n".join(parts)
 
 

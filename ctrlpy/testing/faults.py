@@ -60,7 +60,9 @@ class Fault:
         self.heal()
 
 
-class Effect(enum.Enum):
+class FaultKind(enum.Enum):
+    """What a fault does to a request."""
+
     STALL = enum.auto()
     RESET = enum.auto()
     REFUSE = enum.auto()
@@ -75,14 +77,18 @@ class Effect(enum.Enum):
 
 @dataclass(frozen=True)
 class Answer:
+    """A response that the proxy gives in the server's place."""
+
     status: int
     headers: Mapping[str, str]
     body: bytes
 
 
 @dataclass(eq=False)
-class Rule:
-    effect: Effect
+class FaultRule:
+    """A fault, and the requests that it strikes."""
+
+    effect: FaultKind
     match: Match
     seconds: float = float("inf")
     answer: Answer | None = None
@@ -99,7 +105,7 @@ class Rule:
         if not self.seconds >= 0:
             raise ValueError(f"seconds must be zero or more, not {self.seconds}")
 
-    def strike(self, exchange: "Exchange | None") -> bool:
+    def strike(self, exchange: "ProxiedExchange | None") -> bool:
         """Count a hit if this rule applies. None stands for an idle connection."""
         if self.healed or self.hits == self.match.get("count"):
             return False
@@ -117,32 +123,32 @@ class Rule:
 
 
 @dataclass(eq=False)
-class Exchange:
+class ProxiedExchange:
     """A request in flight, and the faults that have struck it."""
 
     request: ProxiedRequest
     target: str
-    rules: list[Rule]
+    rules: list[FaultRule]
     """The proxy's live list."""
-    stalls: list[Rule]
+    stalls: list[FaultRule]
     """Its connection's live list."""
     changed: asyncio.Event = field(default_factory=asyncio.Event)
-    _struck: set[Rule] = field(default_factory=set)
+    _struck: set[FaultRule] = field(default_factory=set)
 
     @property
     def stalled(self) -> bool:
         return any(not rule.healed for rule in self.stalls)
 
-    def first(self, effect: Effect) -> Rule | None:
+    def first(self, effect: FaultKind) -> FaultRule | None:
         """The oldest rule of this effect that strikes; younger ones keep their count."""
         return next((r for r in self.rules if r.effect is effect and self._strikes(r)), None)
 
-    def remaining(self, effect: Effect, *, since: float) -> float:
+    def remaining(self, effect: FaultKind, *, since: float) -> float:
         """How much longer rules of this effect hold back something that arrived at `since`."""
         waits = [r.seconds for r in self.rules if r.effect is effect and self._strikes(r)]
         return max(waits, default=0) - (time.monotonic() - since)
 
-    async def wait_out(self, effect: Effect) -> None:
+    async def wait_out(self, effect: FaultKind) -> None:
         """Wait until neither this effect nor a stall holds the exchange back."""
         since = time.monotonic()
         while (seconds := self.remaining(effect, since=since)) > 0 or self.stalled:
@@ -155,7 +161,7 @@ class Exchange:
             async with asyncio.timeout(None if seconds == float("inf") else seconds):
                 await self.changed.wait()
 
-    def _strikes(self, rule: Rule) -> bool:
+    def _strikes(self, rule: FaultRule) -> bool:
         if rule not in self._struck and rule.strike(self):
             self._struck.add(rule)
         return rule in self._struck

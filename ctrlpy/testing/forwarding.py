@@ -12,7 +12,7 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from ctrlpy.testing.faults import Effect, Exchange
+from ctrlpy.testing.faults import FaultKind, ProxiedExchange
 
 _PER_CONNECTION = {
     "connection",
@@ -51,14 +51,17 @@ def failure(code: int) -> dict[str, object]:
 
 
 async def forward(
-    incoming: web.BaseRequest, exchange: Exchange, session: aiohttp.ClientSession, server: str
+    incoming: web.BaseRequest,
+    exchange: ProxiedExchange,
+    session: aiohttp.ClientSession,
+    server: str,
 ) -> web.StreamResponse:
     request = exchange.request
     body = await incoming.content.read()
-    await exchange.wait_out(Effect.HANG)
-    if (rule := exchange.first(Effect.RESPOND)) and (answer := rule.answer):
+    await exchange.wait_out(FaultKind.HANG)
+    if (rule := exchange.first(FaultKind.RESPOND)) and (answer := rule.answer):
         request.status = answer.status
-        await exchange.wait_out(Effect.DELAY)
+        await exchange.wait_out(FaultKind.DELAY)
         return web.Response(status=answer.status, headers=answer.headers, body=answer.body)
 
     headers = _end_to_end(incoming.headers)
@@ -76,8 +79,8 @@ async def forward(
             streaming = request.watch and upstream.status == 200
             content = b"" if streaming else await upstream.read()
             request.status = upstream.status
-            await exchange.wait_out(Effect.DELAY)
-            if exchange.first(Effect.DROP):
+            await exchange.wait_out(FaultKind.DELAY)
+            if exchange.first(FaultKind.DROP):
                 raise Severed
             headers = _end_to_end(upstream.headers)
             if not streaming:
@@ -100,7 +103,7 @@ async def _relay_events(
     upstream: aiohttp.ClientResponse,
     response: web.StreamResponse,
     incoming: web.BaseRequest,
-    exchange: Exchange,
+    exchange: ProxiedExchange,
 ) -> None:
     # Reading runs ahead of writing, so that each event lags from its own arrival.
     events: deque[tuple[float, bytes]] = deque()
@@ -110,7 +113,7 @@ async def _relay_events(
         while True:
             if exchange.stalled:
                 await exchange.sleep()
-            elif exchange.first(Effect.EXPIRE):
+            elif exchange.first(FaultKind.EXPIRE):
                 expired = json.dumps({"type": "ERROR", "object": failure(410)})
                 await response.write(expired.encode() + b"\n")
                 return
@@ -121,9 +124,9 @@ async def _relay_events(
                     return
                 else:
                     raise Severed
-            elif (seconds := exchange.remaining(Effect.LAG, since=events[0][0])) > 0:
+            elif (seconds := exchange.remaining(FaultKind.LAG, since=events[0][0])) > 0:
                 await exchange.sleep(seconds)
-            elif exchange.first(Effect.CUT):
+            elif exchange.first(FaultKind.CUT):
                 event = events[0][1]
                 await response.write(event[: len(event) // 2])
                 # A close delivers the half event, which a reset might discard.
@@ -137,7 +140,7 @@ async def _relay_events(
 
 
 async def _read_events(
-    upstream: aiohttp.ClientResponse, events: deque[tuple[float, bytes]], exchange: Exchange
+    upstream: aiohttp.ClientResponse, events: deque[tuple[float, bytes]], exchange: ProxiedExchange
 ) -> bool:
     """Queue each event with its time of arrival, and return whether the stream ended cleanly."""
     parts: list[bytes] = []

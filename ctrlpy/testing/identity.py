@@ -9,7 +9,7 @@ from ctrlpy import manifests
 from ctrlpy.api.authentication_v1 import TokenRequest, TokenRequestSpec
 from ctrlpy.client import Client
 from ctrlpy.codegen.rbac import rbac_for
-from ctrlpy.manager import Manager
+from ctrlpy.manager.spec import OperatorSpec
 from ctrlpy.model import Unstructured
 from ctrlpy.testing.waiting import eventually
 
@@ -29,8 +29,8 @@ class ServiceAccountIdentity:
         self.kubeconfig = directory / f"{self._name}.kubeconfig"
         self.kubeconfig.write_text(json.dumps(document))
 
-    async def grant(self, admin: Client, manager: Manager) -> None:
-        account, *grants = rbac_for(manager, name=self._name, namespace="default")
+    async def grant(self, admin: Client, spec: OperatorSpec) -> None:
+        account, *grants = rbac_for(spec, name=self._name, namespace="default")
         # A namespace that is being deleted takes no Role.
         closed = {each.name for each in await admin.list(_NAMESPACE) if each.deleting}
         grants = [obj for obj in grants if obj.namespace not in closed]

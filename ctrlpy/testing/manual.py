@@ -2,14 +2,14 @@
 
 import asyncio
 import math
-import os
 
+from ctrlpy.context import Pass
 from ctrlpy.controller import Result
 from ctrlpy.controller.controller import Controller
 from ctrlpy.controller.passes import Outdated
-from ctrlpy.manager import Manager, readiness
+from ctrlpy.manager import readiness
+from ctrlpy.manager.runtime import Runtime
 from ctrlpy.model import Request, Resource
-from ctrlpy.telemetry.context import Pass, current_pass
 
 _CATCH_UP_SECONDS = 30
 
@@ -17,11 +17,10 @@ _CATCH_UP_SECONDS = 30
 class ManualPasses:
     """Takes the controllers and runnables from a manager. Its cache and webhooks run as usual."""
 
-    def __init__(self, manager: Manager) -> None:
-        self._manager = manager
-        self._controllers, manager._controllers = manager._controllers, []
-        for runnables in manager._runnables.values():
-            runnables.clear()
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._controllers, runtime.controllers = runtime.controllers, []
+        runtime.runnables, runtime.leaders_runnables = [], []
 
     async def run(self, obj: Resource, name: str | None) -> Result | None:
         __tracebackhide__ = True
@@ -29,23 +28,19 @@ class ManualPasses:
         await self._catch_up()
         if absent := controller.absent_kinds:
             raise AssertionError(f"{controller.name} cannot run: install {', '.join(absent)}")
-        key = controller.feed._normal(Request(obj.name, obj.namespace))
-        running = Pass(controller.name, str(key), os.urandom(4).hex())
-        token = current_pass.set(running)
+        key = controller.intake.normal(Request(obj.name, obj.namespace))
+        self._require_watched(controller, key)
         try:
-            self._require_watched(controller, key)
-            runner = controller._runner
-            return await runner._call(key, await runner._find(key), running)
+            with Pass(controller.name, str(key)) as running:
+                return await controller.passes.run(key, await controller.passes.find(key), running)
         except Outdated as error:
             raise error.__cause__ or error from None
         finally:
-            running.ended = True
-            current_pass.reset(token)
-            await self._manager._events.send(due_by=math.inf)
+            await self._runtime.events.send(due_by=math.inf)
 
     def _choose(self, obj: Resource, name: str | None) -> Controller:
         kind = (obj.gvk.group, obj.gvk.kind)
-        able = [each for each in self._controllers if kind in each.feed._owner_kinds]
+        able = [each for each in self._controllers if kind in each.feed.reconciled_kinds]
         names = ", ".join(each.name for each in able)
         if not able:
             raise ValueError(f"no reconciler of this operator is for {obj.gvk.kind}")
@@ -61,7 +56,7 @@ class ManualPasses:
             )
 
     async def _catch_up(self) -> None:
-        cache = self._manager._cluster.cache
+        cache = self._runtime.cluster.cache
         try:
             async with asyncio.timeout(_CATCH_UP_SECONDS):
                 await cache.catch_up()

@@ -5,20 +5,21 @@ import secrets
 from collections import Counter
 from collections.abc import Awaitable
 from contextlib import AsyncExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 from ctrlpy.client import Client
 from ctrlpy.codegen.install import install_crds
 from ctrlpy.controller import Result
-from ctrlpy.controller.outcomes import RIGHTS_HINT
+from ctrlpy.controller.retries import RIGHTS_HINT
 from ctrlpy.manager import Manager
-from ctrlpy.manager.assembly import Part
+from ctrlpy.manager.manager import Part, describe, runtime_of
+from ctrlpy.manager.runtime import ManagerStopped
 from ctrlpy.model import Resource
 from ctrlpy.rest import Config
+from ctrlpy.rest.config import with_user_agent
 from ctrlpy.sandbox import Sandbox
-from ctrlpy.sandbox.control_plane import _CONTROLLER_MANAGER
+from ctrlpy.sandbox.control_plane import controller_manager_runs
 from ctrlpy.testing.identity import ServiceAccountIdentity
 from ctrlpy.testing.manual import ManualPasses
 
@@ -63,10 +64,11 @@ class Operator:
             self._identity = ServiceAccountIdentity(kubeconfig, sandbox.directory)
             kubeconfig = self._identity.kubeconfig
         config = options.pop("config", None) or Config.load(kubeconfig=kubeconfig)
-        config = replace(config, _user=replace(config._user, agent=self._agent))
+        config = with_user_agent(config, self._agent)
         options = {"config": config, "in_sandbox": True, "shutdown_timeout": 2.0, **options}
         self.manager = Manager(*parts, **options)
         """The manager that runs. Its `config` holds the credentials."""
+        self._runtime = runtime_of(self.manager)
         self._install_crds = install_crds
         self._manual = manual
         self._passes: ManualPasses | None = None
@@ -77,9 +79,10 @@ class Operator:
         self._registration: tuple[str, str | None] | None = None
 
     async def __aenter__(self) -> Self:
-        self.manager._check()
-        if webhooks := self.manager._added_webhooks:
-            self._registration = self._admin.server, webhooks.options.name
+        self._spec = describe(self.manager)
+        self._spec.check()
+        if webhooks := self._spec.webhooks:
+            self._registration = self._admin.server, webhooks.settings.name
             _with_webhooks[self._registration] += 1
         try:
             async with Client.connect(self._admin) as admin:
@@ -117,11 +120,11 @@ class Operator:
             async with asyncio.timeout(timeout):
                 await self._while_running(self._settle(quiet))
         except TimeoutError:
-            busy = ", ".join(each.name for each in self.manager._controllers if not each.idle)
+            busy = ", ".join(each.name for each in self._runtime.controllers if not each.idle)
             why = f"still at work: {busy}" if busy else "writes keep coming"
             raise AssertionError(f"not settled after {timeout:g} s; {why}") from None
-        for controller in self.manager._controllers if self._identity else ():
-            if denials := [each for each in controller.outcomes.failing.values() if each.denied]:
+        for controller in self._runtime.controllers if self._identity else ():
+            if denials := [each for each in controller.retries.failing.values() if each.denied]:
                 raise AssertionError(f"{controller.name}: {denials[0].message}; {RIGHTS_HINT}")
 
     async def stop(self) -> None:
@@ -137,20 +140,20 @@ class Operator:
 
     async def _start(self, admin: Client) -> None:
         if self._install_crds:
-            await install_crds(admin, self.manager, stand_ins=True)
+            await install_crds(admin, self._spec, stand_ins=True)
         if self._identity:
-            await self._identity.grant(admin, self.manager)
+            await self._identity.grant(admin, self._spec)
         if self._manual:
-            self._passes = ManualPasses(self.manager)
+            self._passes = ManualPasses(self._runtime)
         # Fixtures are set up and torn down in different tasks, which a task group cannot span.
         self._task = asyncio.create_task(self.manager.run(), name="manager")
-        await self._while_running(self.manager._wait_for_webhooks())
-        if webhooks := self.manager._added_webhooks:
-            await webhooks._wait_in_force(admin)
+        await self._while_running(self._runtime.wait_for_webhooks())
+        if webhooks := self._spec.webhooks:
+            await webhooks.wait_in_force(admin)
         if self._stand_ins:
             await self._start_stand_ins(admin)
         # This comes last, because the garbage collector is slow to notice later CRDs.
-        if self._controller_manager and not self._sandbox._processes.running(_CONTROLLER_MANAGER):
+        if self._controller_manager and not controller_manager_runs(self._sandbox):
             self._companions.callback(self._sandbox.stop_controller_manager, kill=True)
             await asyncio.to_thread(self._sandbox.start_controller_manager)
 
@@ -165,29 +168,28 @@ class Operator:
 
         if not await admin.find(Node, NODE_NAME):
             self._companions.push_async_callback(remove_node)
-        parts = stand_ins_for(self.manager._parts)
+        parts = stand_ins_for(self._spec.parts)
         await self._companions.enter_async_context(
             Operator(self._sandbox, *parts, namespaces=self.manager.namespaces)
         )
 
     async def _unregister(self) -> None:
         registration, self._registration = self._registration, None
-        if registration is None:
+        if registration is None or self._spec.webhooks is None:
             return
-        self.manager.webhooks._unbind()
+        self._spec.webhooks.unbind()
         _with_webhooks[registration] -= 1
         if not _with_webhooks[registration]:
             async with Client.connect(self._admin) as admin:
-                await self.manager.webhooks._unregister(admin)
+                await self._spec.webhooks.unregister(admin)
 
     async def _settle(self, quiet: float) -> None:
-        await self.manager._cluster.cache.catch_up()
+        await self._runtime.cluster.cache.catch_up()
         await self.manager.wait_settled(quiet=quiet)
 
     async def _while_running(self, waiting: Awaitable[None]) -> None:
         try:
             await waiting
-        except RuntimeError:
-            if self.manager._stopping:
-                await self.stop()
+        except ManagerStopped:
+            await self.stop()
             raise

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack
 
 from ctrlpy.sandbox import Sandbox
-from ctrlpy.testing.faults import Answer, Effect, Fault, Match, ProxiedRequest, Rule
+from ctrlpy.testing.faults import Answer, Fault, FaultKind, FaultRule, Match, ProxiedRequest
 
 if TYPE_CHECKING:
     from ctrlpy.testing.relay import Relay
@@ -88,19 +88,19 @@ class FaultProxy:
 
         With a filter, only connections on which such a request is in flight are chosen.
         """
-        return self._add(Rule(Effect.STALL, match))
+        return self._add(FaultRule(FaultKind.STALL, match))
 
     def reset(self, **match: Unpack[Match]) -> Fault:
         """Reset the connections that are open now, chosen as for `stall`."""
-        return self._add(Rule(Effect.RESET, match))
+        return self._add(FaultRule(FaultKind.RESET, match))
 
     def refuse(self) -> Fault:
         """Play a server that is away: reset the open connections and refuse new ones."""
-        return self._add(Rule(Effect.REFUSE, {}))
+        return self._add(FaultRule(FaultKind.REFUSE, {}))
 
     def hang(self, **match: Unpack[Match]) -> Fault:
         """Neither forward nor answer requests. Healing forwards those whose client still waits."""
-        return self._add(Rule(Effect.HANG, match))
+        return self._add(FaultRule(FaultKind.HANG, match))
 
     def respond(
         self,
@@ -126,35 +126,35 @@ class FaultProxy:
             kind, content = "application/json", json.dumps(document).encode()
         given = {name.title(): str(value) for name, value in (headers or {}).items()}
         answer = Answer(status, {"Content-Type": kind, **given}, content)
-        return self._add(Rule(Effect.RESPOND, match, answer=answer))
+        return self._add(FaultRule(FaultKind.RESPOND, match, answer=answer))
 
     def drop_responses(self, **match: Unpack[Match]) -> Fault:
         """Forward requests, and reset the connection in place of the response: a write lands."""
-        return self._add(Rule(Effect.DROP, match))
+        return self._add(FaultRule(FaultKind.DROP, match))
 
     def delay_responses(self, seconds: float, **match: Unpack[Match]) -> Fault:
         """Forward requests at once, and pass their responses on late."""
-        return self._add(Rule(Effect.DELAY, match, seconds))
+        return self._add(FaultRule(FaultKind.DELAY, match, seconds))
 
     def hold_responses(self, **match: Unpack[Match]) -> Fault:
         """Forward requests at once, and keep their responses until healed."""
-        return self._add(Rule(Effect.DELAY, match))
+        return self._add(FaultRule(FaultKind.DELAY, match))
 
     def delay_events(self, seconds: float, **match: Unpack[Match]) -> Fault:
         """Pass each event on late, on open watches and on new ones."""
-        return self._add(Rule(Effect.LAG, match, seconds))
+        return self._add(FaultRule(FaultKind.LAG, match, seconds))
 
     def hold_events(self, **match: Unpack[Match]) -> Fault:
         """Keep events until healed, on open watches and on new ones."""
-        return self._add(Rule(Effect.LAG, match))
+        return self._add(FaultRule(FaultKind.LAG, match))
 
     def cut_watches(self, **match: Unpack[Match]) -> Fault:
         """Close open and new watches in the middle of their next event."""
-        return self._add(Rule(Effect.CUT, match))
+        return self._add(FaultRule(FaultKind.CUT, match))
 
     def expire_watches(self, **match: Unpack[Match]) -> Fault:
         """End open and new watches with an ERROR event of code 410. Held events are lost."""
-        return self._add(Rule(Effect.EXPIRE, match))
+        return self._add(FaultRule(FaultKind.EXPIRE, match))
 
     @property
     def _relay(self) -> "Relay":
@@ -162,12 +162,12 @@ class FaultProxy:
             raise RuntimeError("the proxy is not running; use it in a `with` block")
         return self._running
 
-    def _add(self, rule: Rule) -> Fault:
+    def _add(self, rule: FaultRule) -> Fault:
         relay = self._relay
         self._on_loop(lambda: relay.add(rule))
         return Fault(hits=lambda: rule.hits, heal=lambda: self._heal(rule))
 
-    def _heal(self, rule: Rule | None) -> None:
+    def _heal(self, rule: FaultRule | None) -> None:
         if relay := self._running:
             self._on_loop(lambda: relay.heal(rule))
 

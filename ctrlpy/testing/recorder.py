@@ -24,7 +24,7 @@ class Recorder:
         return [
             record
             for record in self._sandbox.requests()[self._start :]
-            if (by is None or record.user_agent.endswith(by._agent))
+            if (by is None or record.user_agent.endswith(by._agent))  # noqa: SLF001 - same package
             and namespace in (None, record.namespace)
         ]
 

@@ -15,7 +15,7 @@ import aiohttp
 from aiohttp import web
 
 from ctrlpy.rest.pool import MAX_HEADERS
-from ctrlpy.testing.faults import Effect, Exchange, ProxiedRequest, Rule
+from ctrlpy.testing.faults import FaultKind, FaultRule, ProxiedExchange, ProxiedRequest
 from ctrlpy.testing.forwarding import Severed, forward
 
 _HEADER_LIMIT = 1 << 20  # the API server's own
@@ -23,11 +23,13 @@ _HEADER_LIMIT = 1 << 20  # the API server's own
 
 @dataclass
 class _Connection:
-    stalls: list[Rule] = field(default_factory=list)
-    exchange: Exchange | None = None
+    stalls: list[FaultRule] = field(default_factory=list)
+    exchange: ProxiedExchange | None = None
 
 
 class Relay:
+    """The server of the fault proxy. It forwards each request, unless a rule strikes it."""
+
     def __init__(
         self,
         *,
@@ -40,7 +42,7 @@ class Relay:
         self._serving = serving
         self._log = log
         self._loop = asyncio.get_running_loop()
-        self._rules: list[Rule] = []
+        self._rules: list[FaultRule] = []
         self._connections: dict[web.RequestHandler, _Connection] = {}
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
         self._handshakes: set[asyncio.Task[None]] = set()
@@ -68,19 +70,19 @@ class Relay:
         self._listener: socket.socket | None = None
         self._listen(True)
 
-    def add(self, rule: Rule) -> None:
+    def add(self, rule: FaultRule) -> None:
         self._rules.append(rule)
-        if rule.effect in (Effect.STALL, Effect.RESET, Effect.REFUSE):
+        if rule.effect in (FaultKind.STALL, FaultKind.RESET, FaultKind.REFUSE):
             for handler in self._http.connections:
                 connection = self._connections.setdefault(handler, _Connection())
                 if handler.transport and rule.strike(connection.exchange):
-                    if rule.effect is Effect.STALL:
+                    if rule.effect is FaultKind.STALL:
                         connection.stalls.append(rule)
                     else:
                         _reset(handler.transport)
         self._rules_changed()
 
-    def heal(self, only: Rule | None) -> None:
+    def heal(self, only: FaultRule | None) -> None:
         for rule in [only] if only else self._rules:
             rule.healed = True
         self._rules[:] = [rule for rule in self._rules if not rule.healed]
@@ -101,7 +103,7 @@ class Relay:
         await self._http.shutdown(1)
 
     def _rules_changed(self) -> None:
-        self._listen(all(rule.effect is not Effect.REFUSE for rule in self._rules))
+        self._listen(all(rule.effect is not FaultKind.REFUSE for rule in self._rules))
         for connection in self._connections.values():
             if connection.exchange:
                 connection.exchange.changed.set()
@@ -146,7 +148,9 @@ class Relay:
         )
         self._log.append(request)
         connection = self._connections.setdefault(incoming.protocol, _Connection())
-        exchange = Exchange(request, unquote(incoming.raw_path), self._rules, connection.stalls)
+        exchange = ProxiedExchange(
+            request, unquote(incoming.raw_path), self._rules, connection.stalls
+        )
         connection.exchange = exchange
         try:
             # A connection that was in its handshake when refusal began gets this far.

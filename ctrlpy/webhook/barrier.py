@@ -11,6 +11,7 @@ import anyio
 
 from ctrlpy.applyset import wait_until_served
 from ctrlpy.client import Client
+from ctrlpy.client.client import backend_of
 from ctrlpy.model import Unstructured
 from ctrlpy.rest import ApiError
 
@@ -27,7 +28,7 @@ async def admission_in_force(admin: Client) -> None:
             "objectSelector": {"matchLabels": {name: ""}},
             # This cannot be evaluated, which refuses the request before any URL is called.
             "matchConditions": [{"name": name, "expression": f"object.{name} == 1"}],
-            "clientConfig": {"url": admin._cluster.connection.config.server},
+            "clientConfig": {"url": backend_of(admin).cluster.connection.config.server},
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
         }

@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 
 from ctrlpy import pki
-from ctrlpy.webhook.options import Settings
+from ctrlpy.webhook.options import WebhookSettings
 
 _FOLDER_SECONDS = 2.0
 _MOUNT_SKEW_SECONDS = 120.0
@@ -19,7 +19,9 @@ _THROWAWAY_LIFETIME = timedelta(days=3650)
 
 
 @dataclass(frozen=True)
-class Credentials:
+class ServingCertificate:
+    """A certificate with its key, and the CA bundle that makes the API server trust it."""
+
     cert_pem: bytes
     key_pem: bytes = field(repr=False)
     certificate: pki.Certificate
@@ -27,7 +29,7 @@ class Credentials:
     """The authorities that callers should trust. None if someone else tells them."""
 
     @classmethod
-    def of(cls, leaf: pki.Leaf, bundle: bytes | None) -> "Credentials":
+    def of(cls, leaf: pki.Leaf, bundle: bytes | None) -> "ServingCertificate":
         return cls(leaf.cert_pem, leaf.key_pem, leaf.certificate, bundle)
 
     @property
@@ -38,11 +40,11 @@ class Credentials:
 class Source:
     """Every replica calls `load`. The leader also calls `renew`, registers, and calls `trusted`."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: WebhookSettings) -> None:
         self.settings = settings
         self.interval = settings.interval
 
-    async def load(self, serving: Credentials | None) -> Credentials:
+    async def load(self, serving: ServingCertificate | None) -> ServingCertificate:
         raise NotImplementedError
 
     async def renew(self) -> None:
@@ -53,7 +55,9 @@ class Source:
 
 
 class Throwaway(Source):
-    async def load(self, serving: Credentials | None) -> Credentials:
+    """Makes a certificate that lasts as long as the process."""
+
+    async def load(self, serving: ServingCertificate | None) -> ServingCertificate:
         if serving:
             return serving
         lifetime = _THROWAWAY_LIFETIME
@@ -65,22 +69,22 @@ class Throwaway(Source):
             lifetime=lifetime,
             algorithm="ec",
         )
-        return Credentials.of(await authority.issue(spec), authority.cert_pem)
+        return ServingCertificate.of(await authority.issue(spec), authority.cert_pem)
 
 
 class Folder(Source):
     """When ca.crt changes, the bundle grows at once, and the new certificate is served later."""
 
-    def __init__(self, settings: Settings, folder: Path) -> None:
+    def __init__(self, settings: WebhookSettings, folder: Path) -> None:
         super().__init__(settings)
         self.interval = min(_FOLDER_SECONDS, settings.interval)
         self._folder = folder
         self._files: tuple[bytes, bytes, bytes] | None = None
-        self._found: Credentials | None = None
+        self._found: ServingCertificate | None = None
         self._retiring: dict[bytes, float] = {}
         self._switch_at = 0.0
 
-    async def load(self, serving: Credentials | None) -> Credentials:
+    async def load(self, serving: ServingCertificate | None) -> ServingCertificate:
         files, now = await anyio.to_thread.run_sync(self._read), time.monotonic()
         if self._found is None or files != self._files:
             earlier, self._found, self._files = self._found, self._parse(*files), files
@@ -106,7 +110,7 @@ class Folder(Source):
         except OSError as error:
             raise pki.PkiError(f"cannot read {error.filename}: {error.strerror}") from None
 
-    def _parse(self, cert_pem: bytes, key_pem: bytes, ca_pem: bytes) -> Credentials:
+    def _parse(self, cert_pem: bytes, key_pem: bytes, ca_pem: bytes) -> ServingCertificate:
         try:
             leaf = pki.Leaf.from_pem(cert_pem, key_pem)
             authorities = pki.read_bundle(ca_pem) if ca_pem.strip() else []
@@ -117,10 +121,10 @@ class Folder(Source):
         vouched = any(c == a or c.is_issued_by(a) for c in chain for a in authorities)
         if authorities and not vouched:
             raise pki.PkiError(f"in {self._folder}, ca.crt did not issue tls.crt")
-        return Credentials.of(leaf, pki.bundle(authorities) or None)
+        return ServingCertificate.of(leaf, pki.bundle(authorities) or None)
 
 
-def export(credentials: Credentials, folder: Path) -> None:
+def export(credentials: ServingCertificate, folder: Path) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     for name, content in (("tls.key", credentials.key_pem), ("tls.crt", credentials.cert_pem)):
         # A new file has mode 0600 from the start, and replacing follows no link that was there.

@@ -7,9 +7,10 @@ from typing import Any
 
 from ctrlpy.cache.namespaces import Namespaces
 from ctrlpy.model import Labels, Request, Resource, Selector
+from ctrlpy.model.selectors import requirements
 from ctrlpy.webhook.declaration import kinds_of, path_of
 from ctrlpy.webhook.hooks import AdmissionWebhook, MutatingWebhook, Webhook
-from ctrlpy.webhook.options import Settings
+from ctrlpy.webhook.options import WebhookSettings
 from ctrlpy.webhook.reviews import VERSIONS
 
 Json = dict[str, Any]
@@ -24,7 +25,7 @@ _NEEDED_TO_RUN = {
 
 
 def client_config(
-    hook: Webhook[Any], settings: Settings, bundle: bytes | None, *, remote: bool = False
+    hook: Webhook[Any], settings: WebhookSettings, bundle: bytes | None, *, remote: bool = False
 ) -> Json:
     """Another cluster's API server, which is `remote`, cannot resolve our Service by reference."""
     config: Json = {"url": settings.base_url + path_of(hook)}
@@ -34,19 +35,23 @@ def client_config(
     return config | ({"caBundle": base64.b64encode(bundle).decode()} if bundle else {})
 
 
-def conversion(hook: Webhook[Any], settings: Settings, bundle: bytes | None) -> Json:
+def conversion(hook: Webhook[Any], settings: WebhookSettings, bundle: bytes | None) -> Json:
     """A CRD's `spec.conversion`."""
     config = client_config(hook, settings, bundle)
     webhook = {"clientConfig": config, "conversionReviewVersions": list(VERSIONS)}
     return {"strategy": "Webhook", "webhook": webhook}
 
 
-def qualified_name(hook: AdmissionWebhook[Any], settings: Settings) -> str:
+def qualified_name(hook: AdmissionWebhook[Any], settings: WebhookSettings) -> str:
     return hook.qualified_name or f"{hook.name}.{settings.domain}"
 
 
 def entry(
-    hook: AdmissionWebhook[Any], settings: Settings, bundle: bytes | None, *, remote: bool = False
+    hook: AdmissionWebhook[Any],
+    settings: WebhookSettings,
+    bundle: bytes | None,
+    *,
+    remote: bool = False,
 ) -> Json:
     """One item of a configuration's `webhooks`."""
     rules = [
@@ -78,7 +83,7 @@ def entry(
 
 def local_entry(
     hook: AdmissionWebhook[Any],
-    settings: Settings,
+    settings: WebhookSettings,
     bundle: bytes | None,
     *,
     namespaces: Namespaces,
@@ -87,7 +92,7 @@ def local_entry(
     """For the operator's own cluster: within its namespaces, and sparing what it needs to start."""
     body = entry(hook, settings, bundle)
     by_name = [("kubernetes.io/metadata.name", "In", namespaces.fixed)] if namespaces.fixed else []
-    for key, operator, values in (*by_name, *namespaces.selector._requirements):
+    for key, operator, values in (*by_name, *requirements(namespaces.selector)):
         term = {"key": key, "operator": operator, **({"values": list(values)} if values else {})}
         body["namespaceSelector"].setdefault("matchExpressions", []).append(term)
     if spared := list(dict.fromkeys(_spared(hook, settings, lease))):
@@ -97,7 +102,7 @@ def local_entry(
 
 
 def _spared(
-    hook: AdmissionWebhook[Any], settings: Settings, lease: Request | None
+    hook: AdmissionWebhook[Any], settings: WebhookSettings, lease: Request | None
 ) -> Iterator[str]:
     """CEL for the requests that must pass while the webhook is down, or it could never come up."""
     namespace = settings.namespace
@@ -131,7 +136,7 @@ def _targets(hook: AdmissionWebhook[Any]) -> Sequence[type[Resource]]:
 
 def _selector(labels: Labels | None) -> Json:
     selector: Json = {}
-    for key, operator, values in Selector.parse(labels)._requirements:
+    for key, operator, values in requirements(Selector.parse(labels)):
         if operator == "In" and len(values) == 1 and key not in selector.get("matchLabels", ()):
             selector.setdefault("matchLabels", {})[key] = values[0]
         else:

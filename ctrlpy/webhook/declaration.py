@@ -4,17 +4,18 @@ import inspect
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from types import UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any
 
 from ctrlpy.cache.watch import Watch
 from ctrlpy.client import Client
 from ctrlpy.client.cluster import Cluster
+from ctrlpy.controller.builder import Declared
 from ctrlpy.controller.declaration import SetupError
 from ctrlpy.controller.permissions import Permission
 from ctrlpy.model import GroupVersionKind, MetadataOnly, Resource, Selector, SelectorError
 from ctrlpy.model.annotations import signature_of
-from ctrlpy.model.generics import type_argument
+from ctrlpy.model.generics import type_arguments
+from ctrlpy.model.selectors import requirements
 from ctrlpy.telemetry.logs import get_logger
 from ctrlpy.webhook.hooks import (
     AdmissionWebhook,
@@ -43,36 +44,36 @@ _WITH_OWN_KIND = {"scale", "eviction", "binding", "token", "exec", "attach", "po
 
 
 @dataclass(frozen=True, kw_only=True)
-class Declaration:
+class DeclaredWebhook:
+    """A webhook, with all that its class and its `setup` have declared."""
+
     hook: Webhook[Any]
     kinds: dict[GroupVersionKind, type[Resource]]
     cached: list[type[Resource]]
     permissions: list[Permission]
 
 
-def declare(hook: Webhook[Any], cluster: Cluster) -> Declaration:
+def declare(hook: Webhook[Any], cluster: Cluster) -> DeclaredWebhook:
     """Also gives the webhook its client and log, and adds its watches to the cache."""
     if fault := next(_faults(hook), None):
         raise SetupError(f"{type(hook).__name__}: {fault}")
     watches: list[Watch] = []
     hook.client = Client(cluster, hook.name, watches)
     hook.log = get_logger(type(hook).__module__, webhook=hook.name)
-    builder = WebhookBuilder()
-    hook.setup(builder)
-    permissions, cached = builder._builder._permissions, []
-    for trigger in builder._builder._others:
+    hook.setup(WebhookBuilder(declared := Declared()))
+    permissions, cached = declared.permissions, []
+    for trigger in declared.others:
         watches.append(cluster.cache.share(trigger.scope))
         for kind in trigger.kinds.values():
             cached.append(kind)
             verbs = ("get", "list", "watch")
             permissions.append(Permission.of(kind, verbs, namespace=trigger.scope.namespace))
     kinds = {kind.definition.gvk: kind for kind in kinds_of(hook)}
-    return Declaration(hook=hook, kinds=kinds, cached=cached, permissions=permissions)
+    return DeclaredWebhook(hook=hook, kinds=kinds, cached=cached, permissions=permissions)
 
 
 def kinds_of(hook: Webhook[Any]) -> list[type[Resource]]:
-    argument = type_argument(type(hook), Webhook)
-    return list(get_args(argument)) if get_origin(argument) in (Union, UnionType) else [argument]
+    return type_arguments(type(hook), Webhook)
 
 
 def path_of(hook: Webhook[Any]) -> str:
@@ -130,7 +131,7 @@ def _admission_faults(hook: AdmissionWebhook[Any]) -> Iterator[str]:
         yield f"qualified_name needs at least three parts, as in {hook.name}.example.com"
     for name in ("namespace_selector", "object_selector"):
         try:
-            terms = Selector.parse(getattr(hook, name))._requirements
+            terms = requirements(Selector.parse(getattr(hook, name)))
         except SelectorError as error:
             yield f"{name}: {error}"
         if any(term.operator in ("Gt", "Lt") for term in terms):

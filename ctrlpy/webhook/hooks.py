@@ -8,7 +8,7 @@ from typing_extensions import TypeVar
 
 from ctrlpy.api.authentication_v1 import UserInfo
 from ctrlpy.client import Client
-from ctrlpy.controller.builder import Builder, Kinds
+from ctrlpy.controller.builder import Builder, Declared, Kinds
 from ctrlpy.controller.naming import give_name
 from ctrlpy.model import Labels, Resource
 from ctrlpy.telemetry.logs import Logger
@@ -56,8 +56,8 @@ class Admission(Generic[T_co]):
 class WebhookBuilder:
     """What a webhook declares in `setup`."""
 
-    def __init__(self) -> None:
-        self._builder = Builder()
+    def __init__(self, declared: Declared | None = None) -> None:
+        self._builder = Builder(declared)
 
     def caches(
         self,

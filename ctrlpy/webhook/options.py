@@ -69,7 +69,7 @@ def given(options: WebhookOptions) -> dict[str, Any]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class WebhookSettings:
     """`WebhookOptions` with the defaults filled in."""
 
     mode: str
@@ -112,13 +112,13 @@ class Settings:
         qualified = f"{self.service}.{self.namespace}"
         return [self.service, qualified, f"{qualified}.svc"]
 
-    def bound_to(self, port: int) -> "Settings":
+    def bound_to(self, port: int) -> "WebhookSettings":
         return dataclasses.replace(self, port=port, service_port=self.service_port or port)
 
 
 def resolve(
     chosen: WebhookOptions, defaults: Mapping[str, Any], config: Config, *, in_sandbox: bool
-) -> Settings:
+) -> WebhookSettings:
     """`defaults` are the plugins', and include a name."""
     ignored = _OF_A_REAL_CLUSTER if in_sandbox else ()
     values = {key: value for key, value in defaults.items() if key not in ignored} | given(chosen)
@@ -138,15 +138,15 @@ def resolve(
         "ca_secret": f"{name}-webhook-ca",
         "server_secret": f"{name}-webhook-server",
         "secret_labels": {},
-        "overlap": min(timedelta(hours=24), values.get("lifetime", Settings.lifetime) / 3),
+        "overlap": min(timedelta(hours=24), values.get("lifetime", WebhookSettings.lifetime) / 3),
     }
-    settings = Settings(**(fallbacks | values))
+    settings = WebhookSettings(**(fallbacks | values))
     if fault := next(_faults(settings, in_sandbox=in_sandbox), None):
         raise SetupError(f"webhooks: {fault}")
     return settings
 
 
-def _faults(settings: Settings, *, in_sandbox: bool) -> Iterator[str]:
+def _faults(settings: WebhookSettings, *, in_sandbox: bool) -> Iterator[str]:
     if settings.mode not in ("service", "url", "url-service"):
         yield f"the mode must be service, url or url-service, not {settings.mode!r}"
     if settings.mode == "url" and not (settings.url or in_sandbox):

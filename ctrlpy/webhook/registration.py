@@ -16,7 +16,7 @@ from ctrlpy.webhook import configuration
 from ctrlpy.webhook.configuration import Json
 from ctrlpy.webhook.declaration import kinds_of, path_of
 from ctrlpy.webhook.hooks import AdmissionWebhook, ConversionWebhook, MutatingWebhook, Webhook
-from ctrlpy.webhook.options import Settings
+from ctrlpy.webhook.options import WebhookSettings
 
 log = get_logger(__name__)
 
@@ -37,9 +37,11 @@ def crd_name(hook: Webhook[Any]) -> str:
 
 
 class Registrar:
+    """Tells the API server where our webhooks are. Only the leader uses it."""
+
     def __init__(
         self,
-        settings: Settings,
+        settings: WebhookSettings,
         enabled: Sequence[Webhook[Any]],
         disabled: Sequence[Webhook[Any]],
         *,
@@ -131,5 +133,5 @@ class Registrar:
         return {"ownerReferences": [reference | {"uid": owner.metadata.uid, "controller": True}]}
 
 
-def field_manager(settings: Settings) -> str:
+def field_manager(settings: WebhookSettings) -> str:
     return f"{settings.name[:100]}-webhooks"

@@ -10,7 +10,7 @@ import msgspec
 
 from ctrlpy.api.authentication_v1 import UserInfo
 from ctrlpy.client.awaiting import with_all_awaited
-from ctrlpy.controller.outcomes import describe
+from ctrlpy.controller.retries import describe_failure
 from ctrlpy.model import DecodeError, GroupVersionKind, Request, Resource, mergepatch
 from ctrlpy.model.decoding import misfits
 from ctrlpy.model.tolerance import Fit, tolerating
@@ -18,7 +18,7 @@ from ctrlpy.patch.generations import spec_of
 from ctrlpy.rest import ApiError
 from ctrlpy.telemetry import metrics
 from ctrlpy.webhook import jsonpatch, ratcheting
-from ctrlpy.webhook.declaration import Declaration, path_of
+from ctrlpy.webhook.declaration import DeclaredWebhook, path_of
 from ctrlpy.webhook.hooks import (
     Admission,
     AdmissionWebhook,
@@ -75,7 +75,7 @@ class _Review(msgspec.Struct, Generic[R], rename="camel"):
     request: R
 
 
-async def answer(declared: Declaration, body: bytes) -> Json:
+async def answer(declared: DeclaredWebhook, body: bytes) -> Json:
     hook = declared.hook
     if isinstance(hook, ConversionWebhook):
         review = _parse(body, _ConversionRequest, "apiextensions.k8s.io", "ConversionReview")
@@ -105,7 +105,7 @@ def _parse(body: bytes, request: Any, group: str, kind: str) -> _Review[Any]:
 
 
 async def _admit(
-    hook: AdmissionWebhook[Any], declared: Declaration, request: _AdmissionRequest
+    hook: AdmissionWebhook[Any], declared: DeclaredWebhook, request: _AdmissionRequest
 ) -> Json:
     gvk = GroupVersionKind(request.kind.group, request.kind.version, request.kind.kind)
     sent = request.old_object if request.operation == "DELETE" else request.object
@@ -217,7 +217,7 @@ async def _call(
 
 
 async def _convert(
-    hook: ConversionWebhook[Any], declared: Declaration, request: _ConversionRequest
+    hook: ConversionWebhook[Any], declared: DeclaredWebhook, request: _ConversionRequest
 ) -> Json:
     versions = {gvk.api_version: kind for gvk, kind in declared.kinds.items()}
     converted = []
@@ -279,7 +279,9 @@ def _report(hook: Webhook[Any], error: Exception, subject: str, *, secret: bool 
         where = [f"{frame.filename}:{frame.lineno}" for frame in frames]
         hook.log.error("webhook failed", object=subject, error=type(error).__name__, where=where)
     else:
-        hook.log.error("webhook failed", object=subject, error=describe(error), exc_info=error)
+        hook.log.error(
+            "webhook failed", object=subject, error=describe_failure(error), exc_info=error
+        )
     why = f"{type(error).__name__}; see the operator's log"
     if isinstance(error, TimeoutError):
         why = "it ran out of time"

@@ -17,8 +17,8 @@ from ctrlpy.client import Client
 from ctrlpy.model import ObjectMeta
 from ctrlpy.rest import AlreadyExists, Conflict
 from ctrlpy.telemetry.logs import get_logger
-from ctrlpy.webhook.certificates import Credentials, Source
-from ctrlpy.webhook.options import Settings
+from ctrlpy.webhook.certificates import ServingCertificate, Source
+from ctrlpy.webhook.options import WebhookSettings
 
 log = get_logger(__name__)
 
@@ -47,12 +47,14 @@ class _State:
 
 
 class SharedSecrets(Source):
-    def __init__(self, settings: Settings, client: Client, namespace: str) -> None:
+    """Keeps the certificate in Secrets that all replicas read and the leader renews."""
+
+    def __init__(self, settings: WebhookSettings, client: Client, namespace: str) -> None:
         super().__init__(settings)
         self._client = client
         self._namespace = namespace
 
-    async def load(self, serving: Credentials | None) -> Credentials:
+    async def load(self, serving: ServingCertificate | None) -> ServingCertificate:
         """Makes what is missing, since there may be no leader until webhooks are served."""
         for _ in range(_ATTEMPTS):
             state = await self._read()
@@ -95,12 +97,14 @@ class SharedSecrets(Source):
                 secret.data["bundle.crt"] = authority.certificate.pem
                 await self._client.update(secret)
 
-    def _to_serve(self, state: _State, leaf: pki.Leaf, serving: Credentials | None) -> Credentials:
+    def _to_serve(
+        self, state: _State, leaf: pki.Leaf, serving: ServingCertificate | None
+    ) -> ServingCertificate:
         bundle = pki.bundle(state.bundle)
         # A certificate that replaces a deleted one may come from an authority nobody knows yet.
         if serving and state.trusted_since is None and self._usable(serving.certificate, state):
             return replace(serving, bundle=bundle)
-        return Credentials.of(leaf, bundle)
+        return ServingCertificate.of(leaf, bundle)
 
     def _lasts(self, certificate: pki.Certificate) -> bool:
         return certificate.not_after.timestamp() > time.time() + 3 * self.interval

@@ -16,7 +16,7 @@ import msgspec
 from ctrlpy.rest.tls import as_file
 from ctrlpy.telemetry import metrics
 from ctrlpy.webhook import reviews
-from ctrlpy.webhook.declaration import Declaration, path_of
+from ctrlpy.webhook.declaration import DeclaredWebhook, path_of
 from ctrlpy.webhook.hooks import ConversionWebhook
 
 if TYPE_CHECKING:
@@ -31,6 +31,8 @@ _DRAIN_SECONDS = 3.0
 
 
 class Server:
+    """The HTTPS server that answers reviews."""
+
     def __init__(self) -> None:
         self._current: ssl.SSLContext | None = None
 
@@ -43,7 +45,7 @@ class Server:
 
     @asynccontextmanager
     async def serving(
-        self, listener: socket.socket, webhooks: Iterable[Declaration]
+        self, listener: socket.socket, webhooks: Iterable[DeclaredWebhook]
     ) -> AsyncIterator[None]:
         from aiohttp import web
 
@@ -85,7 +87,7 @@ def _context() -> ssl.SSLContext:
     return context
 
 
-async def _handle(declared: Declaration, request: web.Request) -> web.Response:
+async def _handle(declared: DeclaredWebhook, request: web.Request) -> web.Response:
     path, began = path_of(declared.hook), time.monotonic()
     with metrics.WEBHOOK_IN_FLIGHT.labels(path).track_inprogress():
         response = await _respond(declared, request)
@@ -94,7 +96,7 @@ async def _handle(declared: Declaration, request: web.Request) -> web.Response:
     return response
 
 
-async def _respond(declared: Declaration, request: web.Request) -> web.Response:
+async def _respond(declared: DeclaredWebhook, request: web.Request) -> web.Response:
     from aiohttp import web
 
     def refuse(status: int, why: str) -> web.Response:

@@ -9,7 +9,9 @@ K = TypeVar("K", bound=Hashable)
 
 
 @dataclass(slots=True)
-class Entry(Generic[K]):
+class QueuedKey(Generic[K]):
+    """A key in the queue, with why and since when it is there."""
+
     key: K
     group: Hashable
     fresh: bool
@@ -22,23 +24,23 @@ class Lane(Generic[K]):
     """Keys ready for a worker, by group."""
 
     def __init__(self) -> None:
-        self.groups: OrderedDict[Hashable, OrderedDict[K, Entry[K]]] = OrderedDict()
+        self.groups: OrderedDict[Hashable, OrderedDict[K, QueuedKey[K]]] = OrderedDict()
 
-    def push(self, entry: Entry[K]) -> None:
+    def push(self, entry: QueuedKey[K]) -> None:
         if (keys := self.groups.get(entry.group)) is None:
             keys = self.groups[entry.group] = OrderedDict()
         keys[entry.key] = entry
 
-    def peek(self) -> Entry[K]:
+    def peek(self) -> QueuedKey[K]:
         return next(iter(next(iter(self.groups.values())).values()))
 
-    def pop(self) -> Entry[K]:
+    def pop(self) -> QueuedKey[K]:
         entry = self.peek()
         self.groups.move_to_end(entry.group)
         self.remove(entry)
         return entry
 
-    def remove(self, entry: Entry[K]) -> None:
+    def remove(self, entry: QueuedKey[K]) -> None:
         keys = self.groups[entry.group]
         del keys[entry.key]
         if not keys:

@@ -21,8 +21,8 @@ from dataclasses import dataclass
 from typing import Any, Generic
 
 from ctrlpy.telemetry import metrics
-from ctrlpy.workqueue.lanes import Entry, K, Lane, discard
-from ctrlpy.workqueue.timers import Timers, loop_time
+from ctrlpy.workqueue.lanes import K, Lane, QueuedKey, discard
+from ctrlpy.workqueue.timers import DelayedKeys, loop_time
 
 _MAX_REASONS = 8
 _FRESH_TURNS = 8
@@ -60,7 +60,7 @@ class _Meters:
         def ages() -> list[float]:
             live, now = reference(), loop_time()
             # Copied in one step, since a scrape may come from another thread.
-            return [] if live is None else [now - held.at for held in list(live._held.values())]
+            return [] if live is None else [now - held.at for held in list(live._held.values())]  # noqa: SLF001
 
         metrics.QUEUE_DEPTH.labels(name, name).set_function(lambda: len(reference() or ()))
         metrics.QUEUE_UNFINISHED_SECONDS.labels(name, name).set_function(lambda: sum(ages()))
@@ -92,13 +92,13 @@ class WorkQueue(Generic[K]):
         self._group = group
         self._base_delay = base_delay
         self._max_delay = max_delay
-        self._waiting: dict[K, Entry[K]] = {}
-        self._held: dict[K, Entry[K]] = {}
+        self._waiting: dict[K, QueuedKey[K]] = {}
+        self._held: dict[K, QueuedKey[K]] = {}
         self._failures: dict[K, int] = {}
         self._fresh: Lane[K] = Lane()
         self._rest: Lane[K] = Lane()
         self._passed_over = 0
-        self._timers: Timers[K] = Timers(self._enqueue)
+        self._timers: DelayedKeys[K] = DelayedKeys(self._enqueue)
         self._getters: OrderedDict[asyncio.Future[None], None] = OrderedDict()
         self._closed = False
         self._meters = _Meters(self, name) if name else None
@@ -109,7 +109,7 @@ class WorkQueue(Generic[K]):
 
     @property
     def idle(self) -> bool:
-        """Whether no key is waiting or with a worker. Timers do not count."""
+        """Whether no key is waiting or with a worker. DelayedKeys do not count."""
         return not self._waiting and not self._held
 
     def add(self, key: K, *, reason: str = "", after: float = 0.0, fresh: bool = True) -> None:
@@ -122,7 +122,7 @@ class WorkQueue(Generic[K]):
         if self._closed:
             return
         group = self._group(key) if self._group else None
-        entry = Entry(key, group, fresh, (reason,) if reason else (), loop_time())
+        entry = QueuedKey(key, group, fresh, (reason,) if reason else (), loop_time())
         if after > 0:
             entry.at += after
             self._timers.set(entry)
@@ -201,7 +201,7 @@ class WorkQueue(Generic[K]):
     def _must_wait(self) -> bool:
         return not (self._fresh.groups or self._rest.groups or self._closed)
 
-    def _enqueue(self, entry: Entry[K]) -> None:
+    def _enqueue(self, entry: QueuedKey[K]) -> None:
         waiting = self._waiting.setdefault(entry.key, entry)
         if waiting is entry:
             if self._meters:
@@ -218,7 +218,7 @@ class WorkQueue(Generic[K]):
                 self._rest.remove(waiting)
                 self._fresh.push(waiting)
 
-    def _offer(self, entry: Entry[K]) -> None:
+    def _offer(self, entry: QueuedKey[K]) -> None:
         (self._fresh if entry.fresh else self._rest).push(entry)
         self._wake()
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Generic
 
-from ctrlpy.workqueue.lanes import Entry, K
+from ctrlpy.workqueue.lanes import K, QueuedKey
 
 
 def loop_time() -> float:
@@ -19,19 +19,19 @@ def loop_time() -> float:
         return time.monotonic()
 
 
-class Timers(Generic[K]):
+class DelayedKeys(Generic[K]):
     """Every key's timer, behind one timer of the event loop."""
 
-    def __init__(self, on_due: Callable[[Entry[K]], None]) -> None:
-        self.pending: dict[K, Entry[K]] = {}
+    def __init__(self, on_due: Callable[[QueuedKey[K]], None]) -> None:
+        self.pending: dict[K, QueuedKey[K]] = {}
         self._on_due = on_due
-        self._heap: list[tuple[float, int, Entry[K]]] = []
+        self._heap: list[tuple[float, int, QueuedKey[K]]] = []
         self._order = itertools.count()
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = math.inf
         self._loop: asyncio.AbstractEventLoop | None = None
 
-    def set(self, entry: Entry[K]) -> None:
+    def set(self, entry: QueuedKey[K]) -> None:
         if (earlier := self.pending.get(entry.key)) is not None:
             earlier.fresh = entry.fresh = earlier.fresh or entry.fresh
             if earlier.at <= entry.at:

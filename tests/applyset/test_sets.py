@@ -14,6 +14,7 @@ from ctrlpy import (
 )
 from ctrlpy.api.core_v1 import ConfigMap, Namespace, Secret, ServiceAccount
 from ctrlpy.applyset import ApplySet, PruneError, apply_all
+from ctrlpy.client.client import backend_of
 from ctrlpy.testing import eventually
 from tests.widgets import absent, named
 
@@ -142,9 +143,9 @@ async def test_a_crash_after_any_write_leaks_nothing(
         return answer
 
     await bundle().apply(maps("old"))
-    send, sent = client._writer._send, []
+    send, sent = backend_of(client).writer._send, []
     with monkeypatch.context() as patching, pytest.raises(Crash):
-        patching.setattr(client._writer, "_send", send_then_crash)
+        patching.setattr(backend_of(client).writer, "_send", send_then_crash)
         await bundle().apply(maps("first", "second"))
     await bundle().apply(maps("last"))
     assert await present() == {"last"}

@@ -12,8 +12,9 @@ from prometheus_client import REGISTRY
 from ctrlpy import Flag, LeaseTimers, Manager, Options, Plugin, Reconciler
 from ctrlpy.api.core_v1 import ConfigMap
 from ctrlpy.cli import session
+from ctrlpy.cli.offline import offline_config
 from ctrlpy.cli.operator import command
-from ctrlpy.cli.rehearsal import _NOWHERE
+from ctrlpy.manager.manager import describe, runtime_of
 from ctrlpy.webhook import MutatingWebhook
 
 
@@ -76,17 +77,20 @@ def invoke(monkeypatch, tmp_path):
 
 def manager_of(result):
     assert result.exit_code == 0, result.output
-    return Manager(*result.parts, config=_NOWHERE, **result.settings.manager_options())
+    return Manager(*result.parts, config=offline_config(), **result.settings.manager_options())
 
 
 def test_controllers_runnables_and_webhooks_are_disabled_by_name(invoke):
     everything = manager_of(invoke("--disable-controllers="))
-    assert (len(everything._controllers), everything._runnables[True]) == (2, [beat])
+    assert (len(runtime_of(everything).controllers), runtime_of(everything).leaders_runnables) == (
+        2,
+        [beat],
+    )
     some = manager_of(
         invoke("--disable-controllers=healthcheck,heartbeat", "--disable-webhooks", "stamp")
     )
-    assert [controller.name for controller in some._controllers] == ["worker"]
-    assert (some._runnables[True], some.webhooks._served) == ([], [])
+    assert [controller.name for controller in runtime_of(some).controllers] == ["worker"]
+    assert (runtime_of(some).leaders_runnables, describe(some).webhooks.served) == ([], [])
 
 
 @pytest.mark.parametrize(
@@ -161,7 +165,7 @@ def test_a_plugin_keeps_its_own_flag_or_alias_with_the_name_of_a_timer(invoke):
 
 async def test_the_manager_refuses_an_unknown_name():
     with pytest.raises(TypeError, match="no controller 'wroker' to disable; choose from worker"):
-        await Manager(Worker(), config=_NOWHERE, disable_controllers=["wroker"]).run()
+        await Manager(Worker(), config=offline_config(), disable_controllers=["wroker"]).run()
 
 
 def test_aliases_work_as_flags_variables_and_in_go_form(invoke, tmp_path):

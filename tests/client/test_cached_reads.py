@@ -3,9 +3,11 @@ import pytest
 from ctrlpy import ConnectionFailed, MetadataOnly, ObjectMeta, Resource
 from ctrlpy.api.core_v1 import ConfigMap, Container, Namespace, Pod, PodSpec, Secret
 from ctrlpy.codegen import crd_for
+from ctrlpy.rest import Backoff
 from ctrlpy.testing import eventually
 from tests.caching import cached_client, reads
-from tests.widgets import Gadget, GadgetSpec, absent, install, named
+from tests.controller.scripted import Scripted
+from tests.widgets import Gadget, GadgetSpec, absent, install, named, uninstall
 
 
 async def test_watched_kinds_cost_no_request_and_each_reader_gets_its_own_object(
@@ -146,3 +148,23 @@ async def test_an_outside_deletion_reaches_the_cache(client, namespace, operate,
     cached = await cached_client(operate, proxy, ConfigMap)
     await client.delete(await cached.create(named(ConfigMap, "a", namespace)))
     await eventually(lambda: absent(cached, ConfigMap, "a", namespace))
+
+
+class Latecomer(Resource, group="late.example.com", version="v1"):
+    pass
+
+
+async def test_a_write_to_a_kind_that_has_just_appeared_is_read_back(
+    client, namespace, operate, monkeypatch
+):
+    # The watch looks for the kind as seldom as it does after a long absence.
+    monkeypatch.setattr("ctrlpy.cache.watch.Backoff", lambda *_: Backoff(4.0, 4.0))
+    await install(client, Gadget)
+    reconciler = Scripted(setup=lambda builder: builder.owns(Latecomer, optional=True))
+    operator = await operate(reconciler, install_crds=False)
+    await operator.settle()
+    crd = await install(client, Latecomer)
+    await reconciler.client.create(named(Latecomer, "x", namespace))
+    assert await reconciler.client.find(Latecomer, "x", namespace)
+    assert len(await reconciler.client.list(Latecomer, namespace=namespace)) == 1
+    await uninstall(client, crd)

@@ -15,6 +15,7 @@ from ctrlpy import (
 )
 from ctrlpy.api import autoscaling_v1
 from ctrlpy.api.core_v1 import ConfigMap, Namespace, Service, ServicePort, ServiceSpec
+from ctrlpy.api.scheduling_v1 import PriorityClass
 from tests.widgets import named
 
 
@@ -164,3 +165,11 @@ async def test_mistakes_get_clear_errors(client, namespace):
         await client.list(Unstructured.of("nowhere.example.com/v1", "Thing"))
     with pytest.raises(Invalid, match=r"create Namespace Bad.*metadata\.name"):
         await client.create(named(Namespace, "Bad"))
+
+
+async def test_a_namespace_is_refused_where_it_would_not_narrow_a_deletion(client, namespace):
+    labels = {"test": namespace}
+    kept = await client.create(named(PriorityClass, namespace, labels=labels, value=1))
+    with pytest.raises(ValueError, match="cluster-scoped"):
+        await client.delete_all(PriorityClass, namespace=namespace, labels=labels)
+    assert await client.delete(kept)

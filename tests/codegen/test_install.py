@@ -2,11 +2,20 @@ from types import SimpleNamespace
 
 import pytest
 
-from ctrlpy import Manager, Model, Plugin, Reconciler, Resource, Unstructured
+from ctrlpy import (
+    Manager,
+    Model,
+    Plugin,
+    Reconciler,
+    Resource,
+    Unstructured,
+)
 from ctrlpy.codegen import CodegenError
 from ctrlpy.codegen.install import install_crds
+from ctrlpy.manager.manager import describe
 from ctrlpy.rest import Config, Invalid
 from ctrlpy.webhook import ConversionWebhook
+from tests.controller.scripted import Scripted
 from tests.widgets import named
 
 CRD = Unstructured.of("apiextensions.k8s.io/v1", "CustomResourceDefinition")
@@ -38,9 +47,9 @@ async def pegs(sandbox, client, namespace):
         config = Config.load(kubeconfig=sandbox.kubeconfig)
         manager = Manager(*parts, config=config, in_sandbox=True)
         try:
-            await install_crds(client, manager, stand_ins=False)
+            await install_crds(client, describe(manager), stand_ins=False)
         finally:
-            manager.webhooks._unbind()
+            describe(manager).webhooks.unbind()
         return await read()
 
     async def read():
@@ -119,3 +128,14 @@ async def test_a_version_that_the_webhook_does_not_convert_is_refused(pegs):
     with pytest.raises(CodegenError, match="does not convert v3"):
         await pegs.install(defining("a", pegs.V3), pegs.conversion())
     assert await pegs.read() is None
+
+
+async def test_a_plugin_must_say_whose_kind_it_reconciles(operate):
+    class Silent(Plugin):
+        name = "silent"
+
+        def setup(self, manager):
+            manager.add(Scripted())
+
+    with pytest.raises(CodegenError, match="Gadget: list it in its plugin's `defines`"):
+        await operate(Silent())

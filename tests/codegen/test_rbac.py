@@ -1,6 +1,6 @@
 from ctrlpy import Reconciler
 from ctrlpy.api.core_v1 import ConfigMap, Node, Secret
-from ctrlpy.cli.rehearsal import rehearse
+from ctrlpy.cli.offline import describe_offline, offline_config
 from ctrlpy.codegen.rbac import rbac_for
 from tests.widgets import Gadget
 
@@ -26,7 +26,11 @@ class NodeReconciler(Reconciler[Node]):
 
 def grants(reconciler, **options):
     """As (namespace, resource, verb, name)."""
-    roles = rbac_for(rehearse([reconciler], **options), name="operator", namespace="home")
+    roles = rbac_for(
+        describe_offline([reconciler], offline_config(), **options),
+        name="operator",
+        namespace="home",
+    )
     return {
         (role.namespace, resource, verb, name)
         for role in roles

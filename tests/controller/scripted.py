@@ -28,3 +28,16 @@ class Scripted(Reconciler[Gadget]):
 def from_outside(coroutine):
     """Run this as another process would: its writes are not the running pass's own."""
     return asyncio.create_task(coroutine, context=contextvars.Context())
+
+
+async def nothing(self, obj):
+    pass
+
+
+def with_members(members):
+    class Slip(Reconciler[Gadget]):
+        reconcile = nothing
+
+    for name, member in members.items():
+        setattr(Slip, name, member)
+    return Slip()

@@ -1,15 +1,11 @@
 import asyncio
 import time
 from datetime import timedelta
-from typing import TypeVar
 
 import pytest
 
 from ctrlpy import (
-    Config,
-    Manager,
     PatchHelper,
-    Reconciler,
     Request,
     Result,
     TerminalError,
@@ -17,7 +13,8 @@ from ctrlpy import (
     finalizers,
     predicates,
 )
-from ctrlpy.api.core_v1 import ConfigMap, Event
+from ctrlpy.api.core_v1 import Event
+from ctrlpy.manager.manager import runtime_of
 from ctrlpy.testing import eventually
 from tests.controller.scripted import Scripted, from_outside
 from tests.widgets import Gadget, GadgetSpec, absent, named
@@ -85,7 +82,7 @@ async def test_a_failing_pass_that_writes_the_time_backs_off_yet_an_edit_runs_at
 
     reconciler = Scripted(act)
     operator = await operate(reconciler)
-    queue = operator.manager._controllers[0].queue
+    queue = runtime_of(operator.manager).controllers[0].queue
     gadget = await client.create(named(Gadget, "g", namespace))
     await eventually(lambda: reconciler.passes["g"] >= 3)
     # Stands for the many failures that it takes to reach a backoff of minutes.
@@ -239,43 +236,6 @@ async def test_hot_objects_do_not_starve_the_first_list(client, namespace, opera
     assert reconciler.passes["g0"] > 1
 
 
-T = TypeVar("T")
-
-
-class Generic(Reconciler[T]):
-    async def reconcile(self, obj):
-        pass
-
-
-class DNSRecordReconciler(Generic[ConfigMap]):
-    pass
-
-
-class Blocking(Reconciler[ConfigMap]):
-    def reconcile(self, obj):
-        pass
-
-
-@pytest.mark.parametrize(
-    ("parts", "message"),
-    [
-        (lambda: [Blocking()], "reconcile must be declared with `async def`"),
-        (lambda: [Generic()], "names no kind"),
-        (lambda: [Scripted], r"write Scripted\(\)"),
-        (lambda: [Scripted(), Scripted()], "two reconcilers are named 'scripted'"),
-        (lambda: [Scripted(finalizer="mine")], "needs a domain"),
-        (lambda: [Scripted(owned_conditions=True)], "takes a list of condition types"),
-        (lambda: [Scripted(setup=lambda b: b.index(ConfigMap, list))], "without watching it"),
-        (lambda: [Scripted(setup=lambda b: b.owns([ConfigMap, Event]))], "expected one kind"),
-    ],
-)
-async def test_a_mistake_in_the_set_up_is_named(parts, message, sandbox):
-    config = Config.load(kubeconfig=sandbox.kubeconfig)
-    assert Manager(DNSRecordReconciler(), config=config)._controllers[0].name == "dns-record"
-    with pytest.raises(TypeError, match=message):
-        Manager(*parts(), config=config)
-
-
 async def test_none_for_owned_conditions_means_that_none_is_owned(client, namespace, operate):
     async def act(self, gadget):
         if self.passes["g"] == 1:
@@ -287,3 +247,31 @@ async def test_none_for_owned_conditions_means_that_none_is_owned(client, namesp
     reconciler = Scripted(act, owned_conditions=None)
     await (await operate(reconciler)).settle()
     assert conditions.get(reconciler.seen[1], "Ready").reason == "Pass1"
+
+
+async def test_a_save_in_mid_pass_owns_the_reconcilers_conditions(client, namespace, operate):
+    async def act(self, gadget):
+        theirs = {"type": "Ready", "status": "False", "reason": "Theirs", "message": ""}
+        patch = {"status": {"conditions": [theirs]}}
+        await from_outside(client.patch(gadget, patch, subresource="status"))
+        conditions.mark_true(gadget, "Ready", reason="Ours")
+        await PatchHelper(self.client, gadget).patch()
+
+    operator = await operate(Scripted(act, owned_conditions=["Ready"]), manual=True)
+    await operator.reconcile(await client.create(named(Gadget, "g", namespace)))
+    assert conditions.is_true(await client.get(Gadget, "g", namespace), "Ready")
+
+
+async def test_a_conflict_in_mid_pass_reruns_it_quietly(client, namespace, operate, caplog):
+    async def act(self, gadget):
+        if self.passes["g"] == 1:
+            await from_outside(client.patch(gadget, {"metadata": {"labels": {"a": "1"}}}))
+        gadget.status.note = f"pass {self.passes['g']}"
+        await PatchHelper(self.client, gadget).patch()
+        saved.append(gadget.status.note)
+
+    saved = []
+    await operate(Scripted(act, on_conflict="rerun"))
+    await client.create(named(Gadget, "g", namespace))
+    assert (await eventually(lambda: saved))[0] == "pass 2"
+    assert "pass failed" not in caplog.text

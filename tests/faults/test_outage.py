@@ -3,6 +3,7 @@
 import pytest
 
 from ctrlpy import Timers
+from ctrlpy.manager.manager import runtime_of
 from ctrlpy.sandbox import Sandbox
 from ctrlpy.testing import eventually
 from tests.faults.mirror import converged, edit, gadget, lists, watches
@@ -26,7 +27,7 @@ async def test_an_outage_that_starts_in_mid_pass_loses_no_update(
     sandbox.stop_api_server()
     try:
         gate.touch()
-        controller = operator.manager._controllers[0]
+        controller = runtime_of(operator.manager).controllers[0]
         await eventually(lambda: controller.queue.failures(obj.key))
         # As many failures as an outage of minutes leaves behind, and then one more.
         for _ in range(30):

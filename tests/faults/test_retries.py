@@ -5,7 +5,7 @@ import logging
 import pytest
 
 from ctrlpy import ConnectionFailed, Forbidden, Request, Unavailable, WorkQueue, get_logger
-from ctrlpy.controller.outcomes import Outcomes
+from ctrlpy.controller.retries import Retries
 
 KEY = Request("a", "b")
 
@@ -20,7 +20,7 @@ async def fail(mirror, caplog):
     caplog.set_level(logging.ERROR)
     mirror.log = get_logger(__name__)
     queue = WorkQueue()
-    outcomes = Outcomes(mirror, queue)
+    outcomes = Retries(mirror, queue)
 
     def fail(error, times=1):
         for _ in range(times):

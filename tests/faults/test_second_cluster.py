@@ -6,7 +6,7 @@ import pytest
 
 from ctrlpy import Client, Config, ConnectionFailed, Reconciler, Request
 from ctrlpy.api.core_v1 import ConfigMap, Secret
-from ctrlpy.controller import feed
+from ctrlpy.controller.sources import feed
 from ctrlpy.sandbox import Sandbox
 from ctrlpy.testing import FaultProxy, eventually
 from tests.faults.accounts import kubeconfig_with

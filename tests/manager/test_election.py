@@ -8,8 +8,10 @@ import anyio
 import pytest
 from prometheus_client import REGISTRY
 
+from ctrlpy.context import LeadershipLost
 from ctrlpy.manager import election
-from ctrlpy.manager.election import Elector, LeadershipLost, LeaseTimers
+from ctrlpy.manager.election import Elector
+from ctrlpy.manager.lease import LeaseTimers
 from ctrlpy.manager.sharding.leases import Leases
 from ctrlpy.model import Request
 from ctrlpy.rest import Config, Connection, KindNotServed

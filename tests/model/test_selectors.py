@@ -13,6 +13,8 @@ from ctrlpy import (
     parse_quantity,
 )
 from ctrlpy.api.core_v1 import ConfigMap
+from ctrlpy.client.client import backend_of
+from ctrlpy.model.selectors import includes
 from tests.widgets import named
 
 keys, values = st.sampled_from(["a", "b", "x.io/c"]), st.sampled_from(["", "1", "in"])
@@ -46,7 +48,7 @@ def test_both_forms_mean_what_the_structure_says(structure, labels):
 def test_a_selector_that_includes_another_matches_all_that_it_does(wide, narrow, labels):
     narrow.match_expressions += wide.match_expressions
     wide, narrow = Selector.parse(wide), Selector.parse(narrow)
-    assert not (wide._includes(narrow) and narrow.matches(labels)) or wide.matches(labels)
+    assert not (includes(wide, narrow) and narrow.matches(labels)) or wide.matches(labels)
 
 
 TEXTS = [
@@ -69,7 +71,7 @@ async def test_strings_are_accepted_and_matched_as_the_server_does(client, names
             ours = "refused"
         try:
             path = f"/api/v1/namespaces/{namespace}/configmaps"
-            response = await client._cluster.connection.request(
+            response = await backend_of(client).cluster.connection.request(
                 "GET", path, action="list", params={"labelSelector": text}
             )
             theirs = [f"c{n}" for n in range(len(sets)) if b'"c%d"' % n in response.body]

@@ -12,6 +12,7 @@ from ctrlpy import (
     owners,
 )
 from ctrlpy.api.core_v1 import ConfigMap
+from ctrlpy.client.client import backend_of
 from ctrlpy.codegen import crd_for
 from ctrlpy.testing import eventually
 from tests.widgets import Gadget, install, named
@@ -121,7 +122,7 @@ async def test_status_is_saved_after_the_crd_loses_and_gains_its_subresource(
     async def in_force(note, subresource):
         async with Client.connect(Config.load(kubeconfig=sandbox.kubeconfig)) as fresh:
             stored = await fresh.patch(obj, {"status": {"note": note}}, subresource=subresource)
-            resource = await fresh._cluster.discovery.resolve(obj.gvk)
+            resource = await backend_of(fresh).cluster.discovery.resolve(obj.gvk)
         return stored.status.note == note and bool(subresource) == bool(resource.subresources)
 
     for size, subresource in enumerate([None, "status"], 1):

@@ -1,6 +1,5 @@
 """What programs, command lines and dashboards are written against."""
 
-import dataclasses
 import inspect
 
 import click
@@ -9,7 +8,8 @@ from prometheus_client.metrics import MetricWrapperBase
 
 from ctrlpy import Manager
 from ctrlpy.cli import commands, operator
-from ctrlpy.cli.rehearsal import _NOWHERE
+from ctrlpy.cli.offline import offline_config
+from ctrlpy.manager.manager import describe, options_type
 from ctrlpy.telemetry import metrics
 from ctrlpy.testing import plugin
 from tests.surface import ledger
@@ -62,12 +62,12 @@ def test_flags():
     options = [
         f"the option {each.name}.{name} defaults to {field.default!r}"
         for each in plugins()
-        for name, field in each._options_type().model_fields.items()
+        for name, field in options_type(each).model_fields.items()
         if isinstance(field.default, str | int | float)
     ]
     flags = [*flags_of("operator", operator.command(plugins())), *flags_of("ctrlpy", commands.main)]
-    deployed = Manager(config=dataclasses.replace(_NOWHERE, in_cluster=True))
-    defaults = {**deployed._bind_addresses, "election": deployed._leader_elect}
+    deployed = Manager(config=offline_config(in_cluster=True), leader_election_id="any")
+    defaults = {**describe(deployed).bind_addresses, "election": bool(describe(deployed).lease)}
     in_cluster = [f"in a cluster, {name} defaults to {value}" for name, value in defaults.items()]
     ledger.hold("flags", [*flags, *options, *in_cluster])
 

@@ -8,7 +8,7 @@ import pytest
 from controllers.providerlocal.options import ProviderLocalOptions
 from ctrlpy import Request
 from ctrlpy.api.core_v1 import ConfigMap, Namespace
-from ctrlpy.controller.tenure import shard_of
+from ctrlpy.controller.shards import shard_of
 from ctrlpy.sandbox import Sandbox
 from ctrlpy.testing import eventually
 from ctrlpy.webhook import WebhookOptions

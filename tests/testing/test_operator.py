@@ -1,8 +1,15 @@
 import pytest
 
-from ctrlpy import Conflict, Forbidden, Plugin, Reconciler, Result
+from ctrlpy import (
+    Conflict,
+    Forbidden,
+    Plugin,
+    Reconciler,
+    Result,
+)
 from ctrlpy.api.core_v1 import ConfigMap, Event, Node, Pod, Secret
 from ctrlpy.testing import eventually
+from tests.controller.scripted import Scripted
 from tests.widgets import Gadget, GadgetSpec, named
 
 
@@ -158,3 +165,14 @@ async def test_stand_ins_and_the_controller_manager_last_as_long_as_the_operator
     await operator.stop()
     assert not sandbox._processes.running("kube-controller-manager")
     assert (await client.find(Node, "sandbox") is not None) == had_node
+
+
+async def test_a_right_that_was_not_declared_fails_the_test(client, namespace, operate, caplog):
+    async def act(self, gadget):
+        await self.client.find(Secret, "s", namespace)
+
+    operator = await operate(Scripted(act), least_privilege=True)
+    await client.create(named(Gadget, "g", namespace))
+    with pytest.raises(AssertionError, match=r'cannot get resource "secrets".*builder\.needs'):
+        await operator.settle()
+    assert "builder.needs" in caplog.text

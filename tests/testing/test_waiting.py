@@ -3,7 +3,9 @@ import functools
 
 import pytest
 
-from ctrlpy.testing import eventually
+from ctrlpy.api.core_v1 import ConfigMap
+from ctrlpy.testing import eventually, eventually_gone
+from tests.widgets import named
 
 
 class Refusal(Exception):
@@ -100,3 +102,13 @@ async def test_a_check_that_hangs_fails_at_the_timeout():
 async def test_a_coroutine_in_place_of_a_function_is_refused():
     with pytest.raises(TypeError, match="lambda"):
         await eventually(asyncio.sleep(0))
+
+
+async def test_a_namesake_does_not_keep_an_object_from_being_gone(client, namespace):
+    unread = named(ConfigMap, "c", namespace)
+    first = await client.create(unread)
+    await client.delete(first)
+    await client.create(unread)
+    await eventually_gone(client, first)
+    with pytest.raises(AssertionError, match="still exists"):
+        await eventually_gone(client, unread, timeout=0.3)

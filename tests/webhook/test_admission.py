@@ -11,7 +11,15 @@ import aiohttp
 import pytest
 from prometheus_client import REGISTRY
 
-from ctrlpy import ApiError, Forbidden, Model, ObjectMeta, Plugin, Reconciler, Resource
+from ctrlpy import (
+    ApiError,
+    Forbidden,
+    Model,
+    ObjectMeta,
+    Plugin,
+    Reconciler,
+    Resource,
+)
 from ctrlpy.api.admissionregistration_v1 import (
     MutatingWebhookConfiguration,
     ValidatingWebhookConfiguration,
@@ -19,7 +27,7 @@ from ctrlpy.api.admissionregistration_v1 import (
 from ctrlpy.api.apps_v1 import Deployment
 from ctrlpy.api.autoscaling_v1 import Scale
 from ctrlpy.api.core_v1 import ConfigMap, Namespace, Node, Secret
-from ctrlpy.testing import eventually
+from ctrlpy.testing import eventually, eventually_gone
 from ctrlpy.webhook import (
     ConversionWebhook,
     Denied,
@@ -391,3 +399,31 @@ async def test_outside_a_sandbox_only_a_crd_that_names_the_webhook_is_kept_curre
     webhook = {"clientConfig": {"url": f"{url}/nuts"}, "conversionReviewVersions": ["v1"]}
     await client.patch(crd, {"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}})
     await eventually(has_bundle)
+
+
+@pytest.mark.parametrize("reviewed", [False, True])
+async def test_a_new_rule_does_not_keep_an_old_object_from_going(
+    reviewed, client, namespace, operate
+):
+    class Strict(ValidatingWebhook[ConfigMap]):
+        reviews_finalizer_removal = reviewed
+
+        async def validate(self, obj, request):
+            raise Denied("too old")
+
+    async def refused(**patch):
+        with pytest.raises(Exception, match="too old"):
+            await client.patch(old, patch)
+
+    old = await client.create(named(ConfigMap, "c", namespace, finalizers=["a.io/a", "a.io/b"]))
+    await operate(Strict())
+    await refused(metadata={"finalizers": None})
+    await client.delete(old)
+    await refused(metadata={"finalizers": None}, data={"also": "this"})
+    await refused(metadata={"finalizers": None, "labels": {"also": "this"}})
+    if reviewed:
+        await refused(metadata={"finalizers": None})
+    else:
+        await client.patch(old, {"metadata": {"finalizers": ["a.io/b"]}})
+        await client.patch(old, {"metadata": {"finalizers": None}})
+        await eventually_gone(client, old)

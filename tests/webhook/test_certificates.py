@@ -15,6 +15,7 @@ from ctrlpy.api.admissionregistration_v1 import (
 )
 from ctrlpy.api.coordination_v1 import Lease
 from ctrlpy.api.core_v1 import ConfigMap, Pod, Secret, ServiceAccount
+from ctrlpy.manager.manager import describe
 from ctrlpy.testing import eventually
 from ctrlpy.webhook import Denied, MutatingWebhook, ValidatingWebhook, WebhookOptions
 from tests.widgets import named
@@ -74,7 +75,7 @@ class Balancer:
 
 
 def served(operator):
-    return operator.manager.webhooks._runtime.credentials.certificate
+    return describe(operator.manager).webhooks.credentials.certificate
 
 
 async def registered(client):

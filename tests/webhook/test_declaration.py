@@ -8,7 +8,7 @@ import pytest
 
 from ctrlpy import Manager
 from ctrlpy.api.core_v1 import ConfigMap, Pod
-from ctrlpy.cli.rehearsal import _NOWHERE
+from ctrlpy.cli.offline import offline_config
 from ctrlpy.webhook import ConversionWebhook, MutatingWebhook, WebhookOptions
 
 
@@ -40,7 +40,7 @@ async def one_argument(self, obj):
 )
 def test_a_faulty_webhook_is_refused(attributes, message):
     with pytest.raises(TypeError, match=f"Faulty: .*{message}"):
-        Manager(type("Faulty", (Hook,), attributes)(), config=_NOWHERE)
+        Manager(type("Faulty", (Hook,), attributes)(), config=offline_config())
 
 
 def test_kinds_and_names_must_make_sense():
@@ -49,9 +49,9 @@ def test_kinds_and_names_must_make_sense():
             return obj
 
     with pytest.raises(TypeError, match="several versions of one kind"):
-        Manager(Mixed(), config=_NOWHERE)
+        Manager(Mixed(), config=offline_config())
     with pytest.raises(TypeError, match="the same name or path"):
-        Manager(Hook(), Hook(), config=_NOWHERE)
+        Manager(Hook(), Hook(), config=offline_config())
 
 
 @pytest.mark.parametrize(
@@ -66,11 +66,13 @@ def test_kinds_and_names_must_make_sense():
 )
 async def test_faulty_options_are_refused(options, message):
     with pytest.raises(TypeError, match=message):
-        await Manager(Hook(), config=_NOWHERE, webhooks=WebhookOptions(**options)).run()
+        await Manager(Hook(), config=offline_config(), webhooks=WebhookOptions(**options)).run()
 
 
 def test_url_mode_listens_on_loopback_at_the_port_of_the_url():
-    manager = Manager(Hook(), config=_NOWHERE, webhooks=WebhookOptions(url="localhost:8444"))
+    manager = Manager(
+        Hook(), config=offline_config(), webhooks=WebhookOptions(url="localhost:8444")
+    )
     options = manager.webhooks.options
     assert (options.mode, options.host, options.port) == ("url", "127.0.0.1", 8444)
 
@@ -79,11 +81,11 @@ def test_an_operator_without_webhooks_does_not_import_them():
     program = """
 import sys
 from ctrlpy.cli.operator import command
-from ctrlpy.cli.rehearsal import rehearse
+from ctrlpy.cli.offline import describe_offline, offline_config
 from examples.widget import WidgetReconciler
 
 command([WidgetReconciler()])
-rehearse([WidgetReconciler()])._check()
+describe_offline([WidgetReconciler()], offline_config()).check()
 print([name for name in ("ctrlpy.webhook", "aiohttp.web", "cryptography") if name in sys.modules])
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

@@ -1,20 +1,24 @@
 """The ClusterSet plugin, with a count of the clusters that it decodes."""
 
+from typing import Any
+from unittest import mock
+
 from prometheus_client import Counter
 
 import ctrlpy
 from controllers.clusterset import ClusterSetPlugin
 from controllers.clusterset.clusters import SveltosCluster
+from ctrlpy.model.base import from_json
 
 _DECODES = Counter("benchmark_cluster_decodes_total", "Clusters decoded from their JSON.")
-_decode = SveltosCluster._from_json
 
 
-def _counted_decode(raw: bytes) -> SveltosCluster:
-    _DECODES.inc()
-    return _decode(raw)
+def _counted_decode(kind: Any, raw: bytes) -> Any:
+    if issubclass(kind, SveltosCluster):
+        _DECODES.inc()
+    return from_json(kind, raw)
 
 
 if __name__ == "__main__":
-    SveltosCluster._from_json = staticmethod(_counted_decode)  # type: ignore[method-assign]
-    ctrlpy.main(ClusterSetPlugin())
+    with mock.patch("ctrlpy.cache.entry.from_json", _counted_decode):
+        ctrlpy.main(ClusterSetPlugin())

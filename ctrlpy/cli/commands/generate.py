@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from ctrlpy.cli.commands.output import emit, output_options
-from ctrlpy.cli.commands.target import Target
+from ctrlpy.cli.commands.target import Program
 
 if TYPE_CHECKING:
-    from ctrlpy.manager.assembly import Part
+    from ctrlpy.manager.manager import Part
     from ctrlpy.model import Unstructured
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -34,7 +34,7 @@ def _image(_context: object, _param: object, text: str) -> str:
 def _operator_options(command: F) -> F:
     for decorate in (
         click.argument("flags", nargs=-1, type=click.UNPROCESSED, metavar="[FLAGS]..."),
-        click.argument("target", type=Target),
+        click.argument("target", type=Program),
         click.option(
             "--install-namespace",
             metavar="NAME",
@@ -62,7 +62,7 @@ def generate() -> None:
 @_operator_options
 @output_options
 def crds(
-    target: Target,
+    target: Program,
     flags: Sequence[str],
     name: str | None,
     install_namespace: str | None,
@@ -78,8 +78,8 @@ def crds(
     from ctrlpy.codegen.needs import defined_crds
 
     def write(parts: Sequence["Part"], args: Sequence[str]) -> None:
-        manager, _ = stage(parts, args, name=name, namespace=install_namespace)
-        if not (found := defined_crds(manager)):
+        spec, _ = stage(parts, args, name=name, namespace=install_namespace)
+        if not (found := defined_crds(spec)):
             raise click.ClickException(f"{target.text} defines no kind of its own.")
         emit(_yaml("crds", found), output, check=check)
 
@@ -103,7 +103,7 @@ def crds(
 @_operator_options
 @output_options
 def deploy(
-    target: Target,
+    target: Program,
     flags: Sequence[str],
     image: str,
     replicas: int | None,
@@ -122,9 +122,9 @@ def deploy(
     from ctrlpy.codegen.deploy import manifests_for
 
     def write(parts: Sequence["Part"], args: Sequence[str]) -> None:
-        manager, staged_name = stage(parts, args, name=name, namespace=install_namespace)
+        spec, staged_name = stage(parts, args, name=name, namespace=install_namespace)
         objects = manifests_for(
-            manager,
+            spec,
             name=staged_name,
             image=image,
             args=flags,

@@ -11,7 +11,7 @@ import click
 
 from ctrlpy.cli import session
 from ctrlpy.cli.commands.run import operate
-from ctrlpy.cli.commands.target import Target
+from ctrlpy.cli.commands.target import Program
 from ctrlpy.sandbox import Sandbox
 
 
@@ -60,7 +60,7 @@ if __name__ == "__main__":
     threading.Thread(target=_stop_when_input_closes, daemon=True).start()
     session.lent_sandbox.set(_Borrowed(Connection(int(descriptor))))
     try:
-        Target(target).run(flags, operate)
+        Program(target).run(flags, operate)
     except click.ClickException as error:
         error.show()
         sys.exit(error.exit_code)

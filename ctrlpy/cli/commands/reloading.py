@@ -17,7 +17,7 @@ from typing import NoReturn
 import click
 
 from ctrlpy.cli import signals
-from ctrlpy.cli.commands.target import Target
+from ctrlpy.cli.commands.target import Program
 from ctrlpy.sandbox import Sandbox, SandboxError
 
 _SUFFIXES = (".py", ".j2")
@@ -28,7 +28,7 @@ _WRONG_USAGE = 2
 Stamps = dict[str, tuple[int, int]]
 
 
-def supervise(target: Target, flags: Sequence[str]) -> NoReturn:
+def supervise(target: Program, flags: Sequence[str]) -> NoReturn:
     if os.name != "posix":
         raise click.ClickException("--reload needs Linux or macOS; on Windows, use WSL.")
     folder = target.source_folder()
@@ -74,7 +74,9 @@ class _Lender:
 
 
 class _Child:
-    def __init__(self, target: Target, flags: Sequence[str]) -> None:
+    """One run of the operator, in a process of its own."""
+
+    def __init__(self, target: Program, flags: Sequence[str]) -> None:
         self._line, theirs = multiprocessing.Pipe()
         # Cached bytecode (-B) goes by whole seconds and size, and so can hide a quick edit.
         python = [sys.executable, "-B", "-P", "-m", "ctrlpy.cli.commands.reloaded"]

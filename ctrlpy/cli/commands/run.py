@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from ctrlpy.cli.commands.target import Target
+from ctrlpy.cli.commands.target import Program
 
 if TYPE_CHECKING:
-    from ctrlpy.manager.assembly import Part
+    from ctrlpy.manager.manager import Part
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     help="Restart when a .py or .j2 file in TARGET's folder or package changes. "
     "A sandbox is kept, with its objects.",
 )
-@click.argument("target", type=Target)
+@click.argument("target", type=Program)
 @click.argument("flags", nargs=-1, type=click.UNPROCESSED, metavar="[FLAGS]...")
-def run(reload: bool, target: Target, flags: Sequence[str]) -> None:
+def run(reload: bool, target: Program, flags: Sequence[str]) -> None:
     """Run TARGET, a Python file or module that calls ctrlpy.main.
 
     FLAGS go to the operator, and `ctrlpy run TARGET --help` lists them all. The usual ones:

@@ -28,7 +28,7 @@ def sandbox(kubernetes_version: str | None, apply: Sequence[Path]) -> None:
     Pods ready. Your kubeconfig is neither read nor changed.
     """
     from ctrlpy.cli import session
-    from ctrlpy.cli.commands.operator_flags import read_flags
+    from ctrlpy.cli.commands.staging import read_flags
     from ctrlpy.manager import Manager, Plugin
     from ctrlpy.sandbox import Sandbox
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import click
 
-from ctrlpy.cli.commands.operator_flags import read_flags
-from ctrlpy.manager import Manager
-from ctrlpy.manager.assembly import Part
-from ctrlpy.rest import Config
-from ctrlpy.rest.settings import Cluster, User
+from ctrlpy.cli import operator
+from ctrlpy.cli.flags import Settings
+from ctrlpy.cli.offline import describe_offline, offline_config
+from ctrlpy.manager.manager import Part, check_part
+from ctrlpy.manager.spec import OperatorSpec
 
 _LONGEST_LABEL = 63
 _NOT_FOR_A_POD = {
@@ -24,8 +24,8 @@ _NOT_FOR_A_POD = {
 
 def stage(
     parts: Sequence[Part], args: Sequence[str], *, name: str | None, namespace: str | None
-) -> tuple[Manager, str]:
-    """A manager that must never run, and the name of its Deployment."""
+) -> tuple[OperatorSpec, str]:
+    """The operator as it will run in its Pod, and the name of its Deployment."""
     chosen, settings = read_flags(parts, args)
     for field, why in _NOT_FOR_A_POD.items():
         if getattr(settings, field):
@@ -36,8 +36,23 @@ def stage(
     namespace = namespace or f"{name}-system"
     if max(len(name), len(namespace)) > _LONGEST_LABEL:
         raise click.UsageError(f"{name} is too long for a namespace; give a shorter --name.")
-    nowhere = Cluster(server="https://staging.invalid")
-    config = Config(nowhere, User(), namespace=namespace, in_cluster=True)
-    manager = Manager(*chosen, config=config, **settings.manager_options())
-    manager._check()
-    return manager, name
+    config = offline_config(namespace, in_cluster=True)
+    spec = describe_offline(chosen, config, **settings.manager_options())
+    spec.check()
+    return spec, name
+
+
+def read_flags(parts: Sequence[Part], args: Sequence[str]) -> tuple[list[Part], Settings]:
+    """What an operator would make of this command line in an empty environment."""
+    if not parts:
+        raise click.ClickException("ctrlpy.main needs a reconciler, a plugin or a webhook.")
+    for part in parts:
+        check_part(part)
+    command = operator.command(parts)
+    for parameter in command.params:
+        parameter.envvar = None
+    try:
+        context = command.make_context(None, list(args))
+    except click.UsageError as error:
+        raise click.UsageError(error.format_message()) from None
+    return operator.resolve(parts, **context.params)

@@ -15,12 +15,14 @@ import click
 import ctrlpy
 
 if TYPE_CHECKING:
-    from ctrlpy.manager.assembly import Part
+    from ctrlpy.manager.manager import Part
 
 Action = Callable[[Sequence["Part"], Sequence[str]], object]
 
 
-class Target:
+class Program:
+    """The operator that a TARGET on the command line names."""
+
     def __init__(self, text: str) -> None:
         if text.startswith("-"):
             raise click.UsageError(f"TARGET comes before the operator's flags, such as {text}.")
@@ -111,7 +113,7 @@ class Target:
 
     def _describe(self, error: Exception) -> str:
         """The error, with the last line of the target's own code that led to it."""
-        from ctrlpy.telemetry.tracebacks import describe
+        from ctrlpy.telemetry.tracebacks import describe_error
 
         folder, place = self.source_folder(), self.text
         for frame in traceback.extract_tb(error.__traceback__):
@@ -123,7 +125,7 @@ class Target:
                 shown = file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
                 place = f"{shown}, line {frame.lineno}"
         ours = type(error).__module__.startswith("ctrlpy.")
-        return f"{place}: {error if ours else describe(error)}"
+        return f"{place}: {error if ours else describe_error(error)}"
 
 
 def _is_library(file: Path, folder: Path) -> bool:

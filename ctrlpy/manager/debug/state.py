@@ -10,9 +10,9 @@ import msgspec
 from ctrlpy.cache.cache import Cache
 from ctrlpy.cache.watch import Watch
 from ctrlpy.controller.controller import Controller
-from ctrlpy.controller.outcomes import describe
-from ctrlpy.controller.tenure import shard_of
-from ctrlpy.manager.duties import Duties
+from ctrlpy.controller.retries import describe_failure
+from ctrlpy.controller.shards import shard_of
+from ctrlpy.manager.replica import Replica
 from ctrlpy.model import Request
 
 _MOST_LISTED = 50
@@ -21,10 +21,12 @@ _MOST_RECENT = 10
 
 @dataclass(frozen=True)
 class Inspector:
+    """Answers `ctrlpy status` and `ctrlpy explain` from the running controllers."""
+
     server: str
     controllers: Sequence[Controller]
     cache: Cache
-    duties: Duties
+    replica: Replica
 
     def status(self) -> dict[str, Any]:
         return {
@@ -46,9 +48,12 @@ class Inspector:
         return {"objects": objects, "written_by": writers, "reconciled_kinds": reconciled}
 
     def _replica(self) -> dict[str, str]:
-        facts, namespaces = {"server": self.server, "role": self.duties.role}, self.cache.namespaces
-        if shards := self.duties.shards:
-            held = ", ".join(map(str, sorted(shards.share.tenures))) or "none"
+        facts, namespaces = (
+            {"server": self.server, "role": self.replica.role},
+            self.cache.namespaces,
+        )
+        if shards := self.replica.shards:
+            held = ", ".join(map(str, sorted(shards.share.held))) or "none"
             facts["shards"] = f"{held} (of {shards.share.count})"
         if namespaces.selector:
             count = len(namespaces.current)
@@ -58,7 +63,7 @@ class Inspector:
     def _writers(self, kind: str, name: str, namespace: str | None) -> Iterator[dict[str, Any]]:
         """The passes of other objects that wrote this one."""
         for controller in self.controllers:
-            for key, passes in controller.journal.history.recent():
+            for key, passes in controller.history.recent():
                 for record in passes:
                     writes = [
                         write
@@ -90,15 +95,15 @@ def _keys(controller: Controller, name: str, namespace: str | None) -> list[Requ
     if namespace is not None:
         return [Request(name, namespace)]
     known = itertools.chain(
-        (entry.key for entry in controller.entries()),
-        (key for key, _ in controller.journal.history.recent()),
+        (entry.key for entry in controller.watch.entries()),
+        (key for key, _ in controller.history.recent()),
     )
     return sorted({key for key in known if key.name == name})[:_MOST_LISTED] or [Request(name)]
 
 
 def _controller(controller: Controller) -> dict[str, Any]:
-    failing, loops = controller.outcomes.failing, controller.journal.hot_loops.diagnoses()
-    recent = itertools.islice(controller.journal.history.recent(), _MOST_RECENT)
+    failing, loops = controller.retries.failing, controller.hot_loops.diagnoses()
+    recent = itertools.islice(controller.history.recent(), _MOST_RECENT)
     return {
         "name": controller.name,
         "kind": _kind(controller),
@@ -138,7 +143,7 @@ def _watch(watch: Watch) -> dict[str, Any]:
         "kind": str(watch.resource.gvk if watch.resource else scope),
         "scope": _scope(watch),
         "state": "failing" if watch.error else state,
-        "error": describe(watch.error) if watch.error else None,
+        "error": describe_failure(watch.error) if watch.error else None,
         "objects": sum(len(store.observed) for store in stores),
         "bytes": sum(store.size_in_bytes for store in stores),
     }
@@ -156,8 +161,8 @@ def _scope(watch: Watch) -> str:
 
 
 def _object(controller: Controller, key: Request) -> dict[str, Any]:
-    journal = controller.journal
-    loop, ignored = journal.hot_loops.diagnoses().get(key), journal.history.last_ignored(key)
+    history = controller.history
+    loop, ignored = controller.hot_loops.diagnoses().get(key), history.last_ignored(key)
     return {
         "controller": controller.name,
         "kind": _kind(controller),
@@ -165,7 +170,7 @@ def _object(controller: Controller, key: Request) -> dict[str, Any]:
         "now": _now(controller, key),
         "hot_loop": str(loop) if loop else None,
         "last_ignored": {"change": ignored[0], "at": ignored[1]} if ignored else None,
-        "passes": msgspec.to_builtins(list(journal.history.of(key))),
+        "passes": msgspec.to_builtins(list(history.of(key))),
     }
 
 
@@ -175,13 +180,11 @@ def _now(controller: Controller, key: Request) -> str:
         return "a pass is running"
     if hindrance := _hindrance(controller):
         return f"the controller is not at work: {hindrance}"
-    if controller.share and not controller.share.tenure_for(key):
-        return (
-            f"it is in shard {shard_of(key, controller.share.count)}, which is not this replica's"
-        )
+    if (shards := controller.intake.shards) and not shards.shard_for(key):
+        return f"it is in shard {shard_of(key, shards.count)}, which is not this replica's"
     if (due := controller.queue.due_in(key)) is not None:
         return f"the next pass is due in {due:.1f} s" if due else "queued for a free worker"
-    entry = controller.entry(key)
+    entry = controller.watch.entry(key)
     if entry is None:
         return f"it does not exist, or is outside the watch ({_scope(controller.watch)})"
     trigger = controller.declaration.reconciled

@@ -19,6 +19,8 @@ class Link(NamedTuple):
 
 
 class Section(NamedTuple):
+    """One titled part of a report."""
+
     title: str
     notes: Sequence[str] = ()
     header: Sequence[str] = ()

@@ -11,6 +11,8 @@ from ctrlpy.rest import ApiError, Connection, KindNotServed, NotFound
 
 
 class Leases:
+    """Names, lists and deletes the Leases of one operator."""
+
     def __init__(self, connection: Connection, leader: Request, timers: LeaseTimers) -> None:
         self.connection = connection
         self.leader = leader

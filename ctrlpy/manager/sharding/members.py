@@ -7,11 +7,11 @@ from collections.abc import Collection, Mapping
 
 import anyio
 
+from ctrlpy.context import LeadershipLost
 from ctrlpy.manager.election import Elector, release_seconds
 from ctrlpy.manager.lease import Lease, Observer, clock
 from ctrlpy.manager.sharding.leases import Leases
 from ctrlpy.rest import ApiError
-from ctrlpy.telemetry.context import LeadershipLost
 
 
 def quota(member: str, members: Collection[str], count: int) -> int:
@@ -22,6 +22,8 @@ def quota(member: str, members: Collection[str], count: int) -> int:
 
 
 class Members:
+    """Holds a Lease that shows this replica to be alive, and finds the other replicas by theirs."""
+
     def __init__(self, leases: Leases, layout: str, identity: str) -> None:
         self._leases = leases
         self._peer_prefix = f"{leases.member_prefix}{layout}-"

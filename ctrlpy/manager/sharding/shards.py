@@ -7,8 +7,9 @@ import anyio
 from anyio.abc import TaskGroup
 
 from ctrlpy.cache.cache import Cache
+from ctrlpy.context import LeadershipLost
 from ctrlpy.controller.controller import Controller
-from ctrlpy.controller.tenure import Share, Tenure
+from ctrlpy.controller.shards import HeldShard, HeldShards
 from ctrlpy.manager.election import Elector
 from ctrlpy.manager.lease import Observer, clock
 from ctrlpy.manager.sharding import layout
@@ -16,7 +17,6 @@ from ctrlpy.manager.sharding.leases import Leases
 from ctrlpy.manager.sharding.members import Members, quota
 from ctrlpy.rest import ApiError
 from ctrlpy.telemetry import metrics
-from ctrlpy.telemetry.context import LeadershipLost
 from ctrlpy.telemetry.logs import get_logger
 
 log = get_logger(__name__)
@@ -25,6 +25,8 @@ MOST_SHARDS = 256
 
 
 class Shards:
+    """Acquires and releases shards' Leases until this replica holds its fair share."""
+
     def __init__(
         self,
         leases: Leases,
@@ -34,7 +36,7 @@ class Shards:
         controllers: Sequence[Controller],
         flush_events: Callable[[], Awaitable[None]],
     ) -> None:
-        self.share = Share(count)
+        self.share = HeldShards(count)
         self.layout = layout.name_of(count, (controller.name for controller in controllers))
         self.balanced = False
         """Whether this replica works on exactly its share."""
@@ -54,8 +56,8 @@ class Shards:
         """Set while the others are to leave a share to this replica."""
         self._leaving = anyio.Event()
         for controller in controllers:
-            controller.share = self.share
-        metrics.SHARDS_HELD.set_function(self.share.tenures.__len__)
+            controller.intake.shards = self.share
+        metrics.SHARDS_HELD.set_function(self.share.held.__len__)
 
     @property
     def error(self) -> str | None:
@@ -115,25 +117,25 @@ class Shards:
             tasks.start_soon(self._attend, self._attending)
         in_force = self._in_force(layout.announced(listed.get(self._leases.leader.name)))
         sharing = in_force and self._attending is not None
-        wanted, tenures = quota(self._members.name, peers, count) * sharing, self.share.tenures
+        wanted, held = quota(self._members.name, peers, count) * sharing, self.share.held
         # No pass starts in a shard that is being drained, so those with slow passes stay.
-        self._give_up(sorted(tenures, key=lambda shard: tenures[shard].busy_since)[wanted:])
-        await self._take(tasks, wanted - len(tenures))
-        self.balanced = sharing and len(tenures) == wanted
+        self._give_up(sorted(held, key=lambda shard: held[shard].busy_since)[wanted:])
+        await self._take(tasks, wanted - len(held))
+        self.balanced = sharing and len(held) == wanted
 
     async def _take(self, tasks: TaskGroup, number: int) -> None:
         count, now = self.share.count, clock()
         free = [
             s for s in range(count) if s not in self._held and self._observers[s].free_at <= now
         ]
-        taken: dict[int, Tenure] = {}
+        taken: dict[int, HeldShard] = {}
         # In random order, or replicas that start together would all try for the same ones.
         for shard in random.sample(free, min(len(free), number)):
             if self._leaving.is_set():
                 return
             elector = self._elector(shard)
             if await elector.try_acquire():
-                taken[shard], self._held[shard] = Tenure(elector.check), anyio.Event()
+                taken[shard], self._held[shard] = HeldShard(elector.check), anyio.Event()
                 tasks.start_soon(self._hold, shard, elector, taken[shard])
             elif elector.error:
                 self._give_up(list(taken))
@@ -143,7 +145,7 @@ class Shards:
         if taken:
             await self._start(taken)
 
-    async def _start(self, taken: dict[int, Tenure]) -> None:
+    async def _start(self, taken: dict[int, HeldShard]) -> None:
         stops = {shard: self._held.get(shard) for shard in taken}
         confirmed = False
         try:
@@ -157,18 +159,18 @@ class Shards:
             return
         # Passes wait for these lists, which show the last writes of the shards' earlier holders.
         self._cache.invalidate()
-        self.share.tenures.update(ours)
-        log.info("took shards", shards=sorted(ours), holding=len(self.share.tenures))
+        self.share.held.update(ours)
+        log.info("took shards", shards=sorted(ours), holding=len(self.share.held))
         for controller in self._controllers:
-            await controller.take_over(ours)
+            await controller.intake.take_over(ours)
 
-    async def _hold(self, shard: int, elector: Elector, tenure: Tenure) -> None:
+    async def _hold(self, shard: int, elector: Elector, held: HeldShard) -> None:
         stop = self._held[shard]
         try:
             async with anyio.create_task_group() as renewing:
                 renewing.start_soon(elector.keep)
                 await stop.wait()
-                await tenure.drain()
+                await held.drain()
                 # The guard would refuse the last passes' Events once the Lease is released.
                 async with self._flushing:
                     await self._flush_events()
@@ -178,9 +180,9 @@ class Shards:
             log.warning("lost a shard", shard=shard, error=lost.exceptions[0])
         finally:
             self._give_up([shard])
-            tenure.abort()
+            held.abort()
             # A pass that was cut short may have a write under way, so its Lease has to run out.
-            if not tenure.interrupted:
+            if not held.interrupted:
                 await elector.release(by=self._leases.release_by)
             for controller in self._controllers:
                 controller.forget_foreign()
@@ -188,12 +190,12 @@ class Shards:
 
     def _give_up(self, shards: Sequence[int]) -> None:
         for shard in shards:
-            self.share.tenures.pop(shard, None)
+            self.share.held.pop(shard, None)
             if stop := self._held.get(shard):
                 stop.set()
 
     def _elector(self, shard: int) -> Elector:
-        """A new one for each tenure, so that a pass of an earlier tenure stays locked out."""
+        """A new one each time that a shard is taken, so that earlier passes stay locked out."""
         return Elector(
             self._leases.connection,
             name=self._leases.shard_name(self.share.count, shard),

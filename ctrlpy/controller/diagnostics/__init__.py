@@ -1,0 +1,1 @@
+"""What a controller tells people about its passes: history, hot loops and hints."""

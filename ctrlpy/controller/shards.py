@@ -1,0 +1,70 @@
+"""Which keys a replica may work on, when replicas share them."""
+
+import hashlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import anyio
+
+from ctrlpy.cache.signal import Signal
+from ctrlpy.context import write_guard
+from ctrlpy.model import Request
+
+
+def shard_of(key: Request, count: int) -> int:
+    """Replicas of every release must agree on this."""
+    digest = hashlib.sha256(str(key).encode()).digest()
+    return int.from_bytes(digest[:8], "big") % count
+
+
+class HeldShard:
+    """A shard, for one unbroken period in which this replica holds its Lease."""
+
+    def __init__(self, check: Callable[[], None]) -> None:
+        self._check = check
+        self.interrupted = False
+        """Whether a pass was cancelled."""
+        self._passes: dict[anyio.CancelScope, float] = {}
+        self._ended = Signal()
+
+    @property
+    def busy_since(self) -> float:
+        """When the oldest running pass began."""
+        return min(self._passes.values(), default=math.inf)
+
+    @contextmanager
+    def guarding(self) -> Iterator[None]:
+        """Around a pass: its writes are checked against the Lease, and `abort` cancels it."""
+        token = write_guard.set(self._check)
+        try:
+            with anyio.CancelScope() as scope:
+                self._passes[scope] = time.monotonic()
+                yield
+        except BaseException:
+            self.interrupted = True
+            raise
+        finally:
+            del self._passes[scope]
+            self._ended.notify()
+            write_guard.reset(token)
+
+    async def drain(self) -> None:
+        await self._ended.until(lambda: not self._passes)
+
+    def abort(self) -> None:
+        for scope in self._passes:
+            self.interrupted = True
+            scope.cancel()
+
+
+class HeldShards:
+    """The shards on which passes may start now."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self.held: dict[int, HeldShard] = {}
+
+    def shard_for(self, key: Request) -> HeldShard | None:
+        return self.held.get(shard_of(key, self.count))

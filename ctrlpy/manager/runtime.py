@@ -1,0 +1,152 @@
+"""Runs an operator: its controllers, webhooks and runnables over one cache, in one task group.
+
+The order of starting is: webhooks, endpoints, the cache and every replica's runnables, and then,
+once this replica leads, all else. Stopping is the reverse. Passes drain while the cache and the
+Lease are still kept up, and the Lease is released last.
+"""
+
+import functools
+import math
+import time
+from contextlib import AsyncExitStack
+
+import anyio
+
+from ctrlpy.cache.signal import Signal
+from ctrlpy.client.cluster import Cluster
+from ctrlpy.controller.controller import Controller
+from ctrlpy.events import EventSink
+from ctrlpy.manager import endpoints, readiness
+from ctrlpy.manager.health import Health
+from ctrlpy.manager.loop_monitor import watch_loop
+from ctrlpy.manager.replica import Replica, Runnable
+from ctrlpy.manager.sharding.leases import Leases
+from ctrlpy.manager.spec import OperatorSpec
+from ctrlpy.telemetry.logs import get_logger
+
+log = get_logger(__name__)
+
+_EVENT_FLUSH_SECONDS = 2.0
+
+
+class ManagerStopped(RuntimeError):
+    """The manager stopped while someone was waiting for it."""
+
+
+class Runtime:
+    """The moving parts of one `Manager`, which fills it and then calls `run` once."""
+
+    def __init__(self, cluster: Cluster, health: Health) -> None:
+        self.cluster = cluster
+        self.events = EventSink(cluster.connection, discard=cluster.dry_run)
+        self.controllers: list[Controller] = []
+        self.runnables: list[Runnable] = []
+        self.leaders_runnables: list[Runnable] = []
+        self.addresses: dict[str, str] = {}
+        self._health = health
+        self._state = Signal()
+        self._started = self._stopping = False
+
+    async def run(self, spec: OperatorSpec) -> None:
+        spec.check()
+        self._webhooks = spec.webhooks
+        cache, connection = self.cluster.cache, self.cluster.connection
+        leases = spec.lease and Leases(connection, spec.lease, spec.lease_timers)
+        leader_only = [] if self.cluster.dry_run else self.leaders_runnables
+        replica = self._replica = Replica(
+            cache, self.controllers, leader_only, leases, spec.shards, self._stopped, self._flush
+        )
+        readiness.add_checks(self._health, cache, self.controllers, replica)
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(connection)
+            if hooks := spec.webhooks:
+                # Taking and releasing the Lease may themselves be reviewed by a webhook.
+                await stack.enter_async_context(hooks.running())
+                self._health.add_readiness("webhook-server", hooks.check)
+                self.leaders_runnables.append(
+                    functools.partial(hooks.lead, cache.namespaces, spec.lease)
+                )
+            stack.push_async_callback(replica.release)
+            await self._serve_endpoints(stack, spec)
+            async with anyio.create_task_group() as background:
+                if hooks:
+                    background.start_soon(hooks.keep_certificate)
+                await replica.try_early(background)
+                for run in (watch_loop, cache.run, self.events.run, *self.runnables):
+                    background.start_soon(run)
+                self._started = True
+                self._state.notify()
+                facts = {"server": spec.config.server, "controllers": len(self.controllers)}
+                log.info("manager started", **facts, **self.addresses)
+                await replica.run(background, spec.shutdown_timeout)
+                await self._flush()
+                background.cancel_scope.cancel()
+
+    def stop(self) -> None:
+        self._stopping = True
+        for controller in self.controllers:
+            controller.stop()
+        self._state.notify()
+
+    async def wait_started(self) -> None:
+        await self._state.until(lambda: self._started or self._stopping)
+        self._require_running()
+
+    async def wait_for_webhooks(self, patience: float = 30.0) -> None:
+        """Wait until webhooks are served and, unless another replica leads, registered."""
+
+        def standing_by() -> bool:
+            self._require_running()
+            return self.cluster.dry_run or self._replica.standing_by
+
+        await self.wait_started()
+        if self._webhooks:
+            await self._webhooks.wait_working(standing_by, patience)
+
+    async def wait_settled(self, *, quiet: float, patience: float) -> None:
+        await self.wait_for_webhooks(patience)
+        quiet_since = healthy_at = time.monotonic()
+        while True:
+            await anyio.sleep(min(quiet / 4, 0.1))
+            self._require_running()
+            now, controllers = time.monotonic(), self._replica.controllers
+            if not (errors := readiness.watch_errors(self.cluster.cache)):
+                healthy_at = now
+            elif now - healthy_at >= patience:
+                raise readiness.NotReady("; ".join(errors))
+            started = all(each.started or each.absent_kinds for each in controllers)
+            if errors or not (started and self._replica.at_work):
+                quiet_since = now
+            elif now - max(quiet_since, self.cluster.last_write) >= quiet and all(
+                each.idle for each in controllers
+            ):
+                return
+
+    async def _flush(self) -> None:
+        with anyio.move_on_after(_EVENT_FLUSH_SECONDS):
+            await self.events.send(due_by=math.inf)
+
+    async def _stopped(self) -> None:
+        await self._state.until(lambda: self._stopping)
+
+    async def _serve_endpoints(self, stack: AsyncExitStack, spec: OperatorSpec) -> None:
+        for name, address in spec.bind_addresses.items():
+            if address is None:
+                continue
+            if name == "debug":
+                from ctrlpy.manager.debug.server import serve_debug
+                from ctrlpy.manager.debug.state import Inspector
+
+                inspector = Inspector(
+                    spec.config.server, self.controllers, self.cluster.cache, self._replica
+                )
+                serving = serve_debug(inspector, address)
+            elif name == "health":
+                serving = endpoints.serve_probes(self._health, address)
+            else:
+                serving = endpoints.serve_metrics(address)
+            self.addresses[name] = await stack.enter_async_context(serving)
+
+    def _require_running(self) -> None:
+        if self._stopping:
+            raise ManagerStopped("the manager has stopped")
