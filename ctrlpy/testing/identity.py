@@ -26,6 +26,11 @@ class ServiceAccountIdentity:
         document = manifests.parse_yaml(like.read_text(), source=str(like))
         for entry in document["users"]:
             entry["user"] = {"tokenFile": str(self._token_file)}
+        for cluster in (entry["cluster"] for entry in document["clusters"]):
+            if authority := cluster.get("certificate-authority"):
+                # The path is relative to the original, and the copy is in another folder.
+                cluster["certificate-authority"] = str(like.absolute().parent / authority)
+        self._created: list[Unstructured] = []
         self.kubeconfig = directory / f"{self._name}.kubeconfig"
         self.kubeconfig.write_text(json.dumps(document))
 
@@ -36,13 +41,19 @@ class ServiceAccountIdentity:
         grants = [obj for obj in grants if obj.namespace not in closed]
         for obj in (account, *grants):
             if obj.namespace and not await admin.find(_NAMESPACE, obj.namespace):
-                await admin.apply(_NAMESPACE.from_dict({"metadata": {"name": obj.namespace}}))
-            await admin.create(obj)
+                namespace = _NAMESPACE.from_dict({"metadata": {"name": obj.namespace}})
+                self._created.append(await admin.apply(namespace))
+            self._created.append(await admin.create(obj))
         for role in (obj for obj in grants if "rules" in obj):
             await eventually(functools.partial(_in_force, admin, account, role))
         request = TokenRequest(spec=TokenRequestSpec(expiration_seconds=86400))
         issued = await admin.subresource(account, "token").create(request)
         self._token_file.write_text(issued.status.token)
+
+    async def revoke(self, admin: Client) -> None:
+        """Delete all that `grant` made."""
+        while self._created:
+            await admin.delete(self._created.pop())
 
 
 async def _in_force(admin: Client, account: Unstructured, role: Unstructured) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections import Counter
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +15,7 @@ from ctrlpy.controller import Result
 from ctrlpy.controller.outcomes import RIGHTS_HINT
 from ctrlpy.manager import Manager
 from ctrlpy.manager.assembly import Part
-from ctrlpy.model import Resource
+from ctrlpy.model import GroupVersionKind, Resource
 from ctrlpy.rest import Config
 from ctrlpy.sandbox import Sandbox
 from ctrlpy.sandbox.control_plane import _CONTROLLER_MANAGER
@@ -179,6 +179,12 @@ class Operator:
         if not _with_webhooks[registration]:
             async with Client.connect(self._admin) as admin:
                 await self.manager.webhooks._unregister(admin)
+
+    def _finalizers(self) -> Iterator[tuple[GroupVersionKind, str]]:
+        """The finalizers that its reconcilers add, each with the kind that gets it."""
+        for controller in self.manager._controllers:
+            if finalizer := controller.reconciler.finalizer:
+                yield from ((kind, finalizer) for kind in controller.declaration.reconciled.kinds)
 
     async def _settle(self, quiet: float) -> None:
         await self.manager._cluster.cache.catch_up()

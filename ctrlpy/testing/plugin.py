@@ -12,6 +12,7 @@ import pytest
 if TYPE_CHECKING:
     from ctrlpy.client import Client
     from ctrlpy.sandbox import Sandbox
+    from ctrlpy.testing.existing import ExistingCluster
     from ctrlpy.testing.operator import Operator
     from ctrlpy.testing.proxy import FaultProxy
     from ctrlpy.testing.recorder import Recorder
@@ -19,7 +20,19 @@ if TYPE_CHECKING:
 _LoopScope = Literal["function", "class", "module", "package", "session"]
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("ctrlpy").addoption(
+        "--ctrlpy-kubeconfig",
+        metavar="FILE",
+        help="Run tests against the cluster of this file's current context, not in a sandbox.",
+    )
+
+
 def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("ctrlpy_kubeconfig") is not None:
+        from ctrlpy.testing import existing
+
+        config.pluginmanager.register(existing, "ctrlpy-existing-cluster")
     if _has_asyncio(config):
         for scope in get_args(_LoopScope):
             config.pluginmanager.register(_fixtures_on_loop(scope), f"ctrlpy-{scope}-loop")
@@ -27,7 +40,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
-    """Capture info lines in tests that use the sandbox, unless the project chose a level."""
+    """Capture info lines in tests that use a cluster, unless the project chose a level."""
     root = logging.getLogger()
     chosen = item.config.pluginmanager.has_plugin("logging") and (
         item.config.getoption("log_level") or item.config.getini("log_level")
@@ -35,7 +48,7 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
     if (
         chosen
         or root.level != logging.WARNING
-        or "sandbox" not in getattr(item, "fixturenames", ())
+        or {"sandbox", "_ctrlpy_cluster"}.isdisjoint(getattr(item, "fixturenames", ()))
     ):
         return (yield)
     root.setLevel(logging.INFO)
@@ -55,9 +68,15 @@ def sandbox() -> Iterator[Sandbox]:
 
 
 @pytest.fixture
-def namespace(sandbox: Sandbox) -> str:
-    """The name of a new, empty namespace in the sandbox."""
-    return sandbox.create_namespace()
+def _ctrlpy_cluster(sandbox: Sandbox) -> Sandbox:
+    """Where the test runs. `--ctrlpy-kubeconfig` replaces it with an `ExistingCluster`."""
+    return sandbox
+
+
+@pytest.fixture
+def namespace(_ctrlpy_cluster: Sandbox | ExistingCluster) -> str:
+    """The name of a new, empty namespace."""
+    return _ctrlpy_cluster.create_namespace()
 
 
 @pytest.fixture
@@ -78,20 +97,21 @@ def recorder(sandbox: Sandbox) -> Recorder:
 
 
 @pytest.fixture
-def client(request: pytest.FixtureRequest, sandbox: Sandbox) -> Client:
-    """A client of the sandbox's admin. It has no cache, so it shows what the server holds."""
+def client(request: pytest.FixtureRequest, _ctrlpy_cluster: Sandbox | ExistingCluster) -> Client:
+    """A client of the cluster's admin. It has no cache, so it shows what the server holds."""
     connected: Client = _on_loop_of_test(request, "client")
     return connected
 
 
 @pytest.fixture
 def operate(
-    request: pytest.FixtureRequest, sandbox: Sandbox, namespace: str
+    request: pytest.FixtureRequest, _ctrlpy_cluster: Sandbox | ExistingCluster, namespace: str
 ) -> Callable[..., Awaitable[Operator]]:
     """`await operate(part, ...)` starts an `Operator` that runs until the test ends.
 
     It watches the test's namespace, unless `namespaces=` says otherwise.
     """
+    from ctrlpy.testing.existing import ExistingCluster
     from ctrlpy.testing.operator import Operator
 
     stack: contextlib.AsyncExitStack = _on_loop_of_test(request, "stack")
@@ -99,7 +119,9 @@ def operate(
     async def start(*parts: Any, **options: Any) -> Operator:
         if "namespace_selector" not in options:
             options.setdefault("namespaces", [namespace])
-        return await stack.enter_async_context(Operator(sandbox, *parts, **options))
+        if isinstance(_ctrlpy_cluster, ExistingCluster):
+            return await stack.enter_async_context(_ctrlpy_cluster.operate(*parts, **options))
+        return await stack.enter_async_context(Operator(_ctrlpy_cluster, *parts, **options))
 
     return start
 
@@ -123,11 +145,11 @@ def _fixtures_on_loop(scope: _LoopScope) -> object:
 
     class Fixtures:
         @fixture(name=f"_ctrlpy_client_{scope}", loop_scope=scope)
-        async def client(self, sandbox: Sandbox) -> AsyncIterator[Client]:
+        async def client(self, _ctrlpy_cluster: Sandbox | ExistingCluster) -> AsyncIterator[Client]:
             from ctrlpy.client import Client
             from ctrlpy.rest import Config
 
-            config = Config.load(kubeconfig=sandbox.kubeconfig)
+            config = Config.load(kubeconfig=_ctrlpy_cluster.kubeconfig)
             async with Client.connect(config, field_manager="test") as connected:
                 yield connected
 

@@ -21,7 +21,7 @@ def test_names_and_signatures():
     fixtures = [
         f"pytest has the fixture {name}"
         for name, value in vars(plugin).items()
-        if type(value) is type(plugin.sandbox)
+        if type(value) is type(plugin.sandbox) and not name.startswith("_")
     ]
     ledger.hold("python", [*python_api(), *fixtures])
 

@@ -5,6 +5,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from tests.pages import ROOT, blocks, write_files
 
 LOOPS_AND_LOGS = """
@@ -65,3 +67,14 @@ def test_fixtures_follow_the_loop_of_the_test_and_a_failure_shows_the_logs(tmp_p
     output = run_pytest(tmp_path, settings=settings)
     assert re.search(r"^1 failed, 3 passed in ", output, re.MULTILINE), output
     assert re.search(r"INFO .* greeting controller=greeter object=test-\w+/a ", output), output
+
+
+@pytest.mark.parametrize("value", ["", "pytest.ini"])
+def test_a_bad_kubeconfig_option_never_falls_back_to_the_environment(
+    tmp_path, sandbox, monkeypatch, value
+):
+    monkeypatch.setenv("KUBECONFIG", str(sandbox.kubeconfig))
+    (tmp_path / "test_it.py").write_text("def test_it(namespace): pass")
+    assert run_pytest(tmp_path, f"--ctrlpy-kubeconfig={value}").startswith(
+        "ERROR: --ctrlpy-kubeconfig"
+    )
