@@ -1,5 +1,6 @@
 """The project's checks. `make test` runs the default ones, in the environment that it made."""
 
+import functools
 import os
 import sys
 from pathlib import Path
@@ -43,6 +44,18 @@ def tests(session: nox.Session) -> None:
     # Tests mostly wait for servers, so more workers than cores pay off. The order is conftest.py's.
     parallel = ["--numprocesses=4", "--dist=loadfile", "--no-loadscope-reorder"]
     session.run("pytest", *(session.posargs or ["-q", *parallel]))
+
+
+@nox.session(default=False)
+def e2e(session: nox.Session) -> None:
+    """Run tests/e2e on a real node, which needs root. Arguments after `--` go to pytest."""
+    session.run("python", "-m", "compileall", "-q", "ctrlpy", "controllers", "checks")
+    # After Ctrl-C, nox would kill a command long before it has taken its node down.
+    patiently = functools.partial(session.run, interrupt_timeout=180)
+    pytest = ["pytest", "--override-ini=testpaths=tests/e2e", *session.posargs]
+    patiently("python", "-m", "checks.node", "run", *pytest)
+    if not session.posargs:
+        patiently("pytest", "tests/e2e/host")
 
 
 @nox.session(default=False)

@@ -3,6 +3,9 @@ import gc
 import pytest
 from hypothesis import HealthCheck, settings
 
+# They need a node, so they run only when named, as `nox -s e2e` does.
+collect_ignore = ["e2e"]
+
 # These start first, the slowest at the top, so that no worker is left alone with one at the end.
 SLOW = (
     "tests/controllers/nestedcontrolplane/test_scenarios.py",
