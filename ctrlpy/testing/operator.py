@@ -193,3 +193,9 @@ class Operator:
         except ManagerStopped:
             await self.stop()
             raise
+
+
+async def revoke_rights(operator: Operator, admin: Client) -> None:
+    """Delete the ServiceAccount and the roles that were made for `least_privilege`."""
+    if identity := operator._identity:  # noqa: SLF001 - this module's own class
+        await identity.revoke(admin)
