@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ctrlpy import conditions, finalizers, owners, predicates
     from ctrlpy.cli.operator import main
     from ctrlpy.client import Client, PlannedWrite, ReadOnlyClient, Subresource
     from ctrlpy.controller import Builder, Reconciler, Result, RetryError, SetupError, TerminalError

@@ -44,7 +44,7 @@ class Header(msgspec.Struct, rename="camel", gc=False):
     continue_token: str = msgspec.field(default="", name="continue")
 
 
-class _Object(msgspec.Struct, gc=False):
+class _OnlyMetadata(msgspec.Struct, gc=False):
     """An object, of which only the metadata is parsed."""
 
     metadata: Header = msgspec.field(default_factory=Header)
@@ -111,7 +111,7 @@ class Entry(msgspec.Struct, gc=False, eq=False):
 
 
 _NO_LABELS: dict[str, str] = {}
-_OBJECT = msgspec.json.Decoder(_Object)
+_OBJECT = msgspec.json.Decoder(_OnlyMetadata)
 _PAGE = msgspec.json.Decoder(Page)
 _EVENT = msgspec.json.Decoder(WatchEvent)
 

@@ -20,7 +20,7 @@ class _HasConditions(Protocol[_Item_co]):
     def conditions(self) -> Sequence[_Item_co] | None: ...
 
 
-class _HasStatus(Protocol[_Item_co]):
+class _Object(Protocol[_Item_co]):
     """An object with such a status."""
 
     @property
@@ -28,7 +28,7 @@ class _HasStatus(Protocol[_Item_co]):
 
 
 @overload
-def get(obj: _HasStatus[_Item], type: str) -> _Item | None: ...
+def get(obj: _Object[_Item], type: str) -> _Item | None: ...
 @overload
 def get(obj: Resource, type: str) -> Condition | None: ...
 def get(obj: Any, type: str) -> Any:

@@ -109,12 +109,11 @@ class Checks:
 
         def call() -> None:
             try:
-                with UserCode():
-                    outcome.set_result(self._checks[name]())
-            except StopIteration as error:  # A future cannot carry this one.
-                outcome.set_exception(RuntimeError(repr(error)))
-            except Exception as error:
-                outcome.set_exception(error)
+                outcome.set_result(self._checks[name]())
+            except BaseException as error:
+                # StopIteration, SystemExit and the like must not reach the event loop.
+                safe = isinstance(error, Exception) and not isinstance(error, StopIteration)
+                outcome.set_exception(error if safe else RuntimeError(repr(error)))
 
         context = contextvars.copy_context()
         threading.Thread(target=context.run, args=[call], name=f"check {name}", daemon=True).start()

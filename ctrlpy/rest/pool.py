@@ -1,4 +1,4 @@
-"""Sending one attempt at a request through aiohttp, under the silence."""
+"""Sending one attempt at a request through aiohttp, under the silence detector."""
 
 import asyncio
 import functools

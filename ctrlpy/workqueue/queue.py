@@ -109,7 +109,7 @@ class WorkQueue(Generic[K]):
 
     @property
     def idle(self) -> bool:
-        """Whether no key is waiting or with a worker. DelayedKeys do not count."""
+        """Whether no key is waiting or with a worker. Timers do not count."""
         return not self._waiting and not self._held
 
     def add(self, key: K, *, reason: str = "", after: float = 0.0, fresh: bool = True) -> None:

@@ -1,8 +1,8 @@
 import pytest
-from benchmarks.soak.held import Write, judge_tenures
 
 from benchmarks.soak.deployment import layouts
 from benchmarks.soak.replica import Sample
+from benchmarks.soak.tenures import Write, judge_tenures
 from benchmarks.soak.verdict import judge_samples
 from ctrlpy import Request
 
@@ -32,7 +32,7 @@ SOUND = [
         ([*SOUND, secret(31, "c")], "c wrote secrets soak/hive-1-x2b4z without holding shard 0"),
         ([*SOUND, secret(34, "b")], "b wrote secrets soak/hive-1-x2b4z without holding shard 0"),
         ([*SOUND, lease(18, "b", "2")], "c took shard 0 from b before its Lease had run out"),
-        (SOUND[:3], "too few shards changed hands to judge the held: run for longer"),
+        (SOUND[:3], "too few shards changed hands to judge the tenures: run for longer"),
     ],
 )
 def test_the_soak_finds_writes_outside_a_tenure_and_tenures_that_overlap(writes, failure):

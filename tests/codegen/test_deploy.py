@@ -10,7 +10,6 @@ from ctrlpy.api.core_v1 import ConfigMap, Pod
 from ctrlpy.cli.commands.staging import stage
 from ctrlpy.codegen.deploy import manifests_for
 from ctrlpy.manager import Manager
-from ctrlpy.manager.manager import describe
 from ctrlpy.rest import Config, Forbidden
 from ctrlpy.testing import eventually
 from ctrlpy.webhook import ConversionWebhook, ValidatingWebhook, WebhookOptions
@@ -56,8 +55,8 @@ class NailCheck(ValidatingWebhook[NailV2]):
 
 
 def generate(parts, *args, name="crates"):
-    manager, name = stage(parts, args, name=name, namespace=None)
-    return manifests_for(describe(manager), name=name, image="registry.example/crates:1", args=args)
+    spec, name = stage(parts, args, name=name, namespace=None)
+    return manifests_for(spec, name=name, image="registry.example/crates:1", args=args)
 
 
 def only(objects, kind):

@@ -49,7 +49,8 @@ async def pegs(sandbox, client, namespace):
         try:
             await install_crds(client, describe(manager), stand_ins=False)
         finally:
-            describe(manager).webhooks.unbind()
+            if webhooks := describe(manager).webhooks:
+                webhooks.unbind()
         return await read()
 
     async def read():

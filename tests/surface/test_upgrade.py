@@ -69,6 +69,8 @@ def with_dependents(objects, owners):
 async def test_what_a_release_stored_is_taken_over_as_it_is_and_can_be_deleted(
     release, sandbox, client, tmp_path
 ):
+    # The API server makes its own Service a moment after it is ready.
+    await eventually(lambda: client.find(Service, "kubernetes", "default"))
     of_any_cluster = dump(sandbox)
     stored = restore(sandbox, RELEASES / release)
     roots = {key: obj for key, obj in stored.items() if obj["kind"] in RECONCILED}

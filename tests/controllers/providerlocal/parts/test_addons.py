@@ -54,6 +54,7 @@ async def test_the_seed_add_on_waits_for_health_and_for_removal(
     await perform(client, extension, "migrate")
     assert await client.find(ManagedResource, name, shoot) is None
     await perform(client, extension, "restore")
+    resource = await fresh(client, resource)
     await client.patch(resource, {"metadata": {"finalizers": ["example.com/manager"]}})
     await client.delete(extension)
     await eventually(lambda: waits_for("to be deleted"))
@@ -78,6 +79,7 @@ async def test_the_shoot_add_on_repeats_hourly_and_stays_on_migration(client, ru
     await client.patch(extension, aged, subresource="status")
     await reaches(client, extension, "Reconcile")
 
+    resource = await fresh(client, resource)
     await client.patch(resource, {"metadata": {"finalizers": ["example.com/manager"]}})
     await annotate(client, extension, "migrate")
 
