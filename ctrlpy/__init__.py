@@ -9,8 +9,16 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ctrlpy import conditions, finalizers, owners, predicates
     from ctrlpy.cli.operator import main
-    from ctrlpy.client import Client, PlannedWrite, ReadOnlyClient, Subresource
-    from ctrlpy.controller import Builder, Reconciler, Result, RetryError, SetupError, TerminalError
+    from ctrlpy.client import Client, PlannedWrite, ReadOnlyClient, Subresource, SyncClient
+    from ctrlpy.controller import (
+        Builder,
+        Reconciler,
+        Result,
+        RetryError,
+        SetupError,
+        SyncReconciler,
+        TerminalError,
+    )
     from ctrlpy.events import Events
     from ctrlpy.manager import (
         Flag,
@@ -142,6 +150,8 @@ __all__ = [
     "SelectorError",
     "SetupError",
     "Subresource",
+    "SyncClient",
+    "SyncReconciler",
     "TerminalError",
     "Timers",
     "TooLarge",

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from ctrlpy.baseline import Baseline
 from ctrlpy.cache.entry import Entry
-from ctrlpy.model import Request
+from ctrlpy.model import GroupVersionKind, Request
 from ctrlpy.model.changes import FieldChange
 from ctrlpy.telemetry.logs import log_fields
 
@@ -60,9 +60,13 @@ class Pass:
     id: str = field(default_factory=lambda: os.urandom(4).hex())
     echoes: list[Echo] = field(default_factory=list)
     writes: list[WriteResult] = field(default_factory=list)
+    children: set[GroupVersionKind] = field(default_factory=set)
+    """The kinds that it has applied with its own object as their owner."""
     baseline: Baseline | None = None
     """The reconciled object as it was last saved."""
     outcome: str = "succeeded"
+    accepted: str = ""
+    """The UID of its object, once the reconciler has accepted that."""
     ended: bool = False
     """A task that the pass started can outlive it, and must not go on adding to it."""
     warned: bool = False

@@ -1,5 +1,7 @@
 """Kubernetes Events. Recording one never waits and never fails: a background task sends it."""
 
+import asyncio
+import threading
 import time
 import uuid
 from collections import OrderedDict
@@ -94,6 +96,7 @@ class EventSink:
         self._unsent: dict[Occurrence, _Series] = {}
         self._busy_until: OrderedDict[str, float] = OrderedDict()
         self._added = Signal()
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._last_refusal: type | None = None
 
     def record(
@@ -106,6 +109,12 @@ class EventSink:
         uid = about.uid if isinstance(about, Entry) else about.metadata.uid
         message = str(message)[:_LONGEST_MESSAGE]
         occurrence = Occurrence(source, about.gvk, about.key, uid, type, reason, message)
+        if self._loop and threading.get_ident() != self._thread:
+            self._loop.call_soon_threadsafe(self._add, occurrence)
+        else:
+            self._add(occurrence)
+
+    def _add(self, occurrence: Occurrence) -> None:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         if (series := self._series.get(occurrence)) is None:
             if not self._admit(occurrence.uid):
@@ -124,6 +133,7 @@ class EventSink:
         self._added.notify()
 
     async def run(self) -> None:
+        self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
         while True:
             await self._added.until(lambda: self._unsent)
             await self.send(due_by=time.monotonic())

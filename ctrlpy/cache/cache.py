@@ -68,6 +68,13 @@ class Cache:
         return self._by_kind.get((gvk.group, gvk.kind), ())
 
     async def run(self) -> None:
+        try:
+            await self._run()
+        finally:
+            for watch in self.watches:
+                watch.abandon()
+
+    async def _run(self) -> None:
         async with anyio.create_task_group() as tasks:
             for watch in self.watches:
                 tasks.start_soon(watch.run, name=f"discover {watch.scope}")

@@ -22,6 +22,7 @@ from ctrlpy.rest import (
     Forbidden,
     KindNotServed,
     NotFound,
+    Unavailable,
 )
 from ctrlpy.telemetry.logs import get_logger
 
@@ -37,6 +38,10 @@ ABSENCE_GRACE = 30.0
 Deleting a CRD deletes its objects first. So a 404 while we hold some is more likely to come from
 an API server that does not know the CRD yet.
 """
+
+
+class CacheStopped(Unavailable):
+    """A read would have to wait for a list, and the manager has stopped listing."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -90,7 +95,7 @@ class Watch:
         self._state = state
         self._on_rewind = on_rewind
         self._error: Exception | None = None
-        self._closed = False
+        self._closed = self._abandoned = False
 
     @property
     def synced(self) -> bool:
@@ -142,7 +147,11 @@ class Watch:
         """Return once the stores show every write of this process, or the kind is absent."""
         while not (self.absent or self._closed):
             if not self.current:
-                await self._state.until(lambda: self.absent or self._closed or self.current)
+                await self._state.until(
+                    lambda: self.absent or self._closed or self.current or self._abandoned
+                )
+                if self._abandoned:
+                    raise CacheStopped(f"read {self.scope}: the manager is stopping")
             elif doubting := [i for i in self.informers.values() if i.store.doubts and i.current]:
                 try:
                     await doubting[0].clear_doubts()
@@ -153,6 +162,11 @@ class Watch:
                     doubting[0].invalidate()
             else:
                 return
+
+    def abandon(self) -> None:
+        """The cache has stopped. A pass that still cleans up must not wait for a list."""
+        self._abandoned = True
+        self._state.notify()
 
     def close(self) -> None:
         """Once `run` has ended: let waiting readers go, with nothing here for them to read."""

@@ -9,6 +9,7 @@ import click
 
 from ctrlpy.manager.endpoints import parse_address
 from ctrlpy.manager.lease import LeaseTimers
+from ctrlpy.manager.manager import LifespanArgument
 from ctrlpy.manager.sharding.shards import MOST_SHARDS
 from ctrlpy.model import Selector, SelectorError
 from ctrlpy.rest import Config
@@ -48,6 +49,7 @@ class Settings:
     disable_webhooks: Sequence[str] = ()
     webhooks: "WebhookOptions | None" = None
     lease_timers: LeaseTimers | None = None
+    lifespan: LifespanArgument | None = None
 
     def load_config(self) -> Config:
         config = Config.load(kubeconfig=self.kubeconfig, context=self.context)
@@ -71,6 +73,7 @@ class Settings:
             "metrics_bind_address": self.metrics_bind_address,
             "health_probe_bind_address": self.health_probe_bind_address,
             "in_sandbox": self.sandbox,
+            "lifespan": self.lifespan,
             **({"lease_timers": self.lease_timers} if self.lease_timers else {}),
         }
 

@@ -11,35 +11,38 @@ import click
 from ctrlpy.cli import flags, lease_flags, plugin_flags, session, webhook_flags
 from ctrlpy.cli.offline import describe_offline, offline_config
 from ctrlpy.cli.parsing import Command, Sections
-from ctrlpy.controller import Reconciler
+from ctrlpy.controller import Reconciler, SyncReconciler
 from ctrlpy.controller.declaration import SetupError
 from ctrlpy.manager import Plugin
-from ctrlpy.manager.manager import Part, check_part
+from ctrlpy.manager.manager import LifespanArgument, Part, check_part
 from ctrlpy.manager.spec import OperatorSpec
 from ctrlpy.rest import Config
 from ctrlpy.rest.errors import ConfigError
 
 
-def main(*parts: Part, args: Sequence[str] | None = None) -> NoReturn:
+def main(
+    *parts: Part, args: Sequence[str] | None = None, lifespan: LifespanArgument | None = None
+) -> NoReturn:
     """Run reconcilers, webhooks or plugins as an operator, with the standard flags, and exit.
 
     The exit code is 0 after a clean stop, 1 after a failure and 2 for wrong usage.
 
     Args:
         args: The command line. Default: `sys.argv[1:]`.
+        lifespan: Opens and closes what all parts share, as for `Manager`.
     """
     if not parts:
         _refuse("ctrlpy.main needs a reconciler or a plugin, or a webhook")
     try:
         for part in parts:
             check_part(part)
-        built = command(parts)
+        built = command(parts, lifespan)
     except SetupError as error:
         _refuse(str(error))
     built.main(args)
 
 
-def command(parts: Sequence[Part]) -> click.Command:
+def command(parts: Sequence[Part], lifespan: LifespanArgument | None = None) -> click.Command:
     plugins = [part for part in parts if isinstance(part, Plugin)]
     opt_in = [plugin.name for plugin in plugins if plugin.opt_in]
     exception = f", but {', '.join(opt_in)} only in a sandbox" if opt_in else ""
@@ -51,7 +54,7 @@ def command(parts: Sequence[Part]) -> click.Command:
         callback=flags.comma_list,
     )
     # Whether a plugin has webhooks shows only in its `setup`, which needs the flags.
-    may_have_webhooks = not all(isinstance(part, Reconciler) for part in parts)
+    may_have_webhooks = not all(isinstance(part, Reconciler | SyncReconciler) for part in parts)
     of_plugins = {f"Plugin {p.name}": list(plugin_flags.plugin_options(p)) for p in plugins}
     taken = {name for options in of_plugins.values() for each in options for name in each.opts}
     taken |= {name for plugin in plugins for names in plugin.aliases.values() for name in names}
@@ -64,7 +67,7 @@ def command(parts: Sequence[Part]) -> click.Command:
             **of_plugins,
         },
         functools.partial(_for_help, parts),
-        callback=functools.partial(_run, parts),
+        callback=functools.partial(_run, parts, lifespan),
         help="Run this Kubernetes operator. Each flag is also an environment variable: "
         "--log-level is CTRLPY_LOG_LEVEL.",
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
@@ -75,10 +78,10 @@ def command(parts: Sequence[Part]) -> click.Command:
     return built
 
 
-def _run(parts: Sequence[Part], /, **values: Any) -> NoReturn:
+def _run(parts: Sequence[Part], lifespan: LifespanArgument | None, /, **values: Any) -> NoReturn:
     chosen, settings = resolve(parts, **values)
     _check_names(chosen, settings)
-    sys.exit(session.run(chosen, settings))
+    sys.exit(session.run(chosen, dataclasses.replace(settings, lifespan=lifespan)))
 
 
 def resolve(

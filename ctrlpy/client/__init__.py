@@ -4,5 +4,6 @@ from ctrlpy.client.client import Client
 from ctrlpy.client.plan import PlannedWrite
 from ctrlpy.client.readonly import ReadOnlyClient
 from ctrlpy.client.subresource import Subresource
+from ctrlpy.client.sync import SyncClient
 
-__all__ = ["Client", "PlannedWrite", "ReadOnlyClient", "Subresource"]
+__all__ = ["Client", "PlannedWrite", "ReadOnlyClient", "Subresource", "SyncClient"]

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from types import CoroutineType
 from typing import Any, Self, TypeAlias, TypeVar, cast
 
-from ctrlpy.telemetry.containment import UserCode
+from ctrlpy.usercode.containment import UserCode
 
 _Call: TypeAlias = "CoroutineType[Any, Any, Any]"
 T = TypeVar("T")

@@ -43,7 +43,8 @@ class Client(ReadOnlyClient):
     """Once a write has returned, no read in this process shows an older state.
 
     Writes leave their argument as it is and return what the server stored. They also take a
-    kubernetes-asyncio model, and then return an `Unstructured`.
+    kubernetes-asyncio model, and then return an `Unstructured`. A write with `dry_run=True` only
+    asks the server what it would store, and is no part of a dry run's plan.
     """
 
     def __init__(self, cluster: Cluster, field_manager: str, own: Sequence[Watch] = ()) -> None:

@@ -11,8 +11,8 @@ from ctrlpy.cache.watch import WatchScope
 from ctrlpy.client.cluster import Cluster
 from ctrlpy.model import MetadataOnly, Resource, Selector
 from ctrlpy.model.resource import gvk_of
-from ctrlpy.telemetry.containment import UserCode
 from ctrlpy.telemetry.logs import get_logger
+from ctrlpy.usercode.containment import UserCode
 
 T = TypeVar("T", bound=Resource)
 log = get_logger(__name__)

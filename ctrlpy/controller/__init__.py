@@ -2,6 +2,20 @@
 
 from ctrlpy.controller.builder import Builder
 from ctrlpy.controller.declaration import SetupError
-from ctrlpy.controller.reconciler import Reconciler, Result, RetryError, TerminalError
+from ctrlpy.controller.reconciler import (
+    Reconciler,
+    Result,
+    RetryError,
+    SyncReconciler,
+    TerminalError,
+)
 
-__all__ = ["Builder", "Reconciler", "Result", "RetryError", "SetupError", "TerminalError"]
+__all__ = [
+    "Builder",
+    "Reconciler",
+    "Result",
+    "RetryError",
+    "SetupError",
+    "SyncReconciler",
+    "TerminalError",
+]

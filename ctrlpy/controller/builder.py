@@ -2,9 +2,11 @@
 
 import enum
 import inspect
+import math
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypeVar
+from datetime import timedelta
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from ctrlpy.cache.watch import WatchScope
 from ctrlpy.controller.permissions import Permission
@@ -19,7 +21,12 @@ Kinds: TypeAlias = type[K] | Sequence[type[K]]
 MapFunction: TypeAlias = Callable[[K], Iterable[Request] | Awaitable[Iterable[Request]]]
 References: TypeAlias = Callable[[Any], Iterable[str | Request | None]]
 IndexFunction: TypeAlias = Callable[[Any], Iterable[Hashable]]
+ObjectTask: TypeAlias = Callable[[Any, Callable[[], None]], Awaitable[object]]
 Source: TypeAlias = Callable[[Callable[[Request], None]], Awaitable[None]]
+
+
+def seconds(duration: float | timedelta) -> float:
+    return duration.total_seconds() if isinstance(duration, timedelta) else float(duration)
 
 
 class Relation(enum.Enum):
@@ -45,6 +52,13 @@ class Trigger:
     references: References | None = None
 
 
+class Periodic(NamedTuple):
+    """A function that runs for each object at an interval, in seconds."""
+
+    interval: float
+    run: Callable[[Any], object]
+
+
 @dataclass
 class Declared:
     """Collects what is said to a `Builder`."""
@@ -54,6 +68,11 @@ class Declared:
     indexes: list[tuple[GroupVersionKind, IndexFunction]] = field(default_factory=list)
     sources: list[Source] = field(default_factory=list)
     permissions: list[Permission] = field(default_factory=list)
+    tasks: list[ObjectTask | Periodic] = field(default_factory=list)
+    backoff: tuple[float, float] = (0.05, 300.0)
+    """The first and the longest wait after a failure."""
+    passes_per_second: float | None = None
+    failure_condition: str | None = None
 
 
 class Builder:
@@ -184,6 +203,47 @@ class Builder:
         """
         self._declared.sources.append(run)
 
+    def task(self, run: ObjectTask) -> None:
+        """Keep `async def run(obj, request_pass)` running for each object.
+
+        It starts after the object's first pass. It is cancelled before `finalize`, and when this
+        replica stops working on the object. If it raises, it is started again after a backoff.
+        `request_pass()` asks for a pass. Edits to `obj` are not saved.
+        """
+        if not callable(run) or (inspect.isroutine(run) and not _may_be_async(run)):
+            raise TypeError("a task must be an `async def`, since a thread cannot be stopped")
+        self._declared.tasks.append(run)
+
+    def every(self, interval: float | timedelta, run: Callable[[Any], object]) -> None:
+        """Call `run(obj)` for each object after its first pass, and then at this interval.
+
+        Changes do not set it off. It gets the latest state of the object, and its edits are saved.
+        It is stopped and retried as a `task` is. A plain function runs in a thread.
+        """
+        if not 0 < seconds(interval) < math.inf:
+            raise ValueError(f"the interval must be above zero, not {interval}")
+        self._declared.tasks.append(Periodic(seconds(interval), run))
+
+    def backoff(self, *, first: float | timedelta = 0.05, longest: float | timedelta = 300) -> None:
+        """Wait `first` after a failure, and twice as long after each next one, up to `longest`."""
+        if not 0 < seconds(first) <= seconds(longest):
+            raise ValueError(f"a backoff needs 0 < first <= longest, not {first} and {longest}")
+        self._declared.backoff = seconds(first), seconds(longest)
+
+    def rate_limit(self, *, per_second: float) -> None:
+        """Start at most this many passes per second in each replica, for all objects together."""
+        if not per_second > 0:
+            raise ValueError(f"the rate limit must be above zero, not {per_second}")
+        self._declared.passes_per_second = per_second
+
+    def mark_failures(self, condition: str = "Ready") -> None:
+        """Set this condition to False when a pass fails, with the reason `ReconcileFailed`.
+
+        The message is that of the `ReconcileFailed` Event. A pass that has itself set the condition
+        to False or Unknown keeps its own words. The next pass that succeeds removes the mark.
+        """
+        self._declared.failure_condition = condition
+
     def needs(
         self,
         kind: type[Resource],
@@ -226,6 +286,11 @@ def _trigger(
         metadata_only=metadata_only.pop(),
     )
     return Trigger(relation=relation, kinds=kinds, scope=scope, **options)
+
+
+def _may_be_async(function: Callable[..., object]) -> bool:
+    """A lambda may return a coroutine."""
+    return inspect.iscoroutinefunction(inspect.unwrap(function)) or function.__name__ == "<lambda>"
 
 
 def _require_plain(function: object, role: str) -> None:

@@ -4,34 +4,40 @@ Events flow one way. `sources/` fills the queue, the workers here empty it, and 
 each pass. The queue hands a key to one worker at a time.
 """
 
-import asyncio
 import operator
 import time
 from contextlib import nullcontext
-from typing import Any
 
 import anyio
 
 from ctrlpy.cache.entry import Entry
 from ctrlpy.cache.watch import Watch
-from ctrlpy.client import Client
-from ctrlpy.client.client import backend_of
+from ctrlpy.client import Client, SyncClient
 from ctrlpy.client.cluster import Cluster
-from ctrlpy.context import Pass
+from ctrlpy.client.sync import LoopAccess
+from ctrlpy.context import Pass, write_guard
 from ctrlpy.controller.declaration import declare
-from ctrlpy.controller.diagnostics.hints import likely_mistakes
+from ctrlpy.controller.diagnostics.hints import likely_mistakes, unwatched_children
 from ctrlpy.controller.diagnostics.history import History
 from ctrlpy.controller.diagnostics.hotloops import HotLoops
-from ctrlpy.controller.passes import Outdated, Passes
-from ctrlpy.controller.reconciler import Reconciler, RetryError, TerminalError, overrides
-from ctrlpy.controller.retries import Retries, describe_failure, for_event
+from ctrlpy.controller.failures import Outdated, describe_failure, for_event
+from ctrlpy.controller.passes import Passes
+from ctrlpy.controller.reconciler import (
+    AnyReconciler,
+    RetryError,
+    SyncReconciler,
+    TerminalError,
+    overrides,
+)
+from ctrlpy.controller.retries import Retries
 from ctrlpy.controller.sources.feed import Feed
 from ctrlpy.controller.sources.intake import Intake
+from ctrlpy.controller.tasks import ObjectTasks
 from ctrlpy.events import Events, EventSink
-from ctrlpy.model import Request
+from ctrlpy.model import GroupVersionKind, Request
 from ctrlpy.telemetry import metrics, tracing
-from ctrlpy.telemetry.containment import UserCode
 from ctrlpy.telemetry.logs import get_logger
+from ctrlpy.usercode.containment import UserCode
 from ctrlpy.workqueue import QueueClosed, WorkItem, WorkQueue
 
 
@@ -39,7 +45,7 @@ class Controller:
     """Runs one reconciler, with a queue and workers of its own."""
 
     def __init__(
-        self, reconciler: Reconciler[Any], cluster: Cluster, events: EventSink, concurrency: int
+        self, reconciler: AnyReconciler, cluster: Cluster, events: EventSink, concurrency: int
     ) -> None:
         name = self.name = reconciler.name
         self.reconciler = reconciler
@@ -50,29 +56,39 @@ class Controller:
         self._events = events
         self._log = reconciler.log = get_logger(type(reconciler).__module__, controller=name)
         own_watches: list[Watch] = []
-        client = reconciler.client = Client(cluster, name, own_watches)
+        client = Client(cluster, name, own_watches)
+        self.loop_access = LoopAccess()
+        if isinstance(reconciler, SyncReconciler):
+            reconciler.client = SyncClient(client, self.loop_access)
+        else:
+            reconciler.client = client
         reconciler.events = Events(events, name)
 
         self.declaration = declare(reconciler)
-        reconciled = self.declaration.reconciled
-        self.watch = cluster.cache.share(reconciled.scope)
+        first, longest = self.declaration.backoff
+        self.watch = cluster.cache.share(self.declaration.reconciled.scope)
         """The watch on the reconciled kind."""
         self.queue: WorkQueue[Request] = WorkQueue(
-            name=name, group=operator.attrgetter("namespace")
+            name=name, group=operator.attrgetter("namespace"), base_delay=first, max_delay=longest
         )
         self.history, self.hot_loops = History(), HotLoops()
         self.intake = Intake(self.queue, self.watch, wants_missing=overrides(reconciler, "missing"))
         self.feed = Feed(self.declaration, cluster.cache, self.intake, self.history, self._log)
-        self.passes = Passes(reconciler, reconciled, self.watch, backend_of(client).reader, events)
-        self.retries = Retries(reconciler, self.queue)
+        self.passes = Passes(self.declaration, self.watch, client, events)
+        self.retries = Retries(reconciler, self.queue, longest=longest)
+        self._tasks = ObjectTasks(
+            self.declaration, self.watch, client, events, self.intake.add, self.concurrency
+        )
         own_watches.extend(watch for _, watch in self.feed.watches)
-        self.watch.on_left.append(self.forget_foreign)
+        self.watch.on_left += [self.forget_foreign, self._tasks.cancel_unwatched]
 
         self._held_back: dict[str, set[Request]] = {}
         """By namespace, the keys that wait until every watched kind is listed there."""
         self._announced: list[str] = []
         self._stopping = False
         self._tried: set[Request] = set()
+        self._next_turn = 0.0
+        self._unwatched: set[str] = set()
         self._tracer = tracing.tracer()
         self._seconds = metrics.RECONCILE_SECONDS.labels(name)
         metrics.ACTIVE_WORKERS.labels(name).set_function(self.running.__len__)
@@ -82,17 +98,18 @@ class Controller:
         """Returns after `stop`, once the running passes have ended."""
         for hint in likely_mistakes(self.reconciler):
             self._log.warning("this looks like a mistake", hint=hint)
+        self.loop_access.guard = write_guard.get()
         if not await self._wait_for_cache():
             return
-        async with anyio.create_task_group() as feeding:
-            await feeding.start(self.feed.run)
-            feeding.start_soon(self._release_held_back)
+        async with anyio.create_task_group() as self._background:
+            await self._background.start(self.feed.run)
+            self._background.start_soon(self._release_held_back)
             self.started = True
             self._log.debug("controller started", workers=self.concurrency)
             async with anyio.create_task_group() as workers:
                 for _ in range(self.concurrency):
-                    workers.start_soon(self._work)
-            feeding.cancel_scope.cancel()
+                    workers.start_soon(self._work, name=f"worker {self.name}")
+            self._background.cancel_scope.cancel()
 
     def stop(self) -> None:
         """Start no further pass."""
@@ -103,22 +120,26 @@ class Controller:
     # The worker loop, in the order in which it runs.
 
     async def _work(self) -> None:
-        task = asyncio.current_task()
-        assert task is not None
         while True:
             try:
                 item = await self.queue.get()
             except QueueClosed:
                 return
             try:
+                await self._wait_for_turn()
                 if await self._wait_for_cache() and self._admit(item):
-                    # The loop monitor's thread can read a task's name, but not its context.
-                    task.set_name(f"pass {self.name} {item.key}")
                     await self._process(item)
             finally:
-                task.set_name(f"worker {self.name}")
                 self.running.discard(item.key)
                 self.queue.done(item.key)
+
+    async def _wait_for_turn(self) -> None:
+        """Keep to the reconciler's rate limit, if it has one."""
+        if rate := self.declaration.passes_per_second:
+            turn = max(self._next_turn, anyio.current_time())
+            self._next_turn = turn + 1 / rate
+            with anyio.CancelScope(deadline=turn):
+                await self._cluster.cache.state.until(lambda: self._stopping)
 
     async def _wait_for_cache(self) -> bool:
         """Wait until every watched kind is listed. Returns False if stopped meanwhile."""
@@ -160,24 +181,33 @@ class Controller:
         return True
 
     async def _process(self, item: WorkItem[Request]) -> None:
-        """Run a pass under its shard's Lease, with its log fields and its span."""
-        shard = self.intake.shards and self.intake.shards.shard_for(item.key)
+        """Run a pass under its shard's Lease, and then start or stop the object's tasks."""
+        shard = self.intake.shards.shard_for(item.key) if self.intake.shards else None
         self.running.add(item.key)
-        with (
-            shard.guarding() if shard else nullcontext(),
-            Pass(self.name, str(item.key)) as running,
-        ):
-            if self._tracer is None:
-                await self._run_pass(item, running)
-                return
-            attributes = {f"ctrlpy.{name}": value for name, value in running.log_fields.items()}
-            with tracing.span(self._tracer, f"reconcile {self.name}", attributes) as span:
-                running.log_fields["trace_id"] = f"{span.get_span_context().trace_id:032x}"
-                error = await self._run_pass(item, running)
-                span.set_attribute("ctrlpy.triggers", tuple(map(str, item.reasons)))
-                span.set_attribute("ctrlpy.outcome", running.outcome)
-                if error:
-                    tracing.fail(span, error)
+        with shard.guarding() if shard else nullcontext():
+            with Pass(self.name, str(item.key)) as running:
+                await (self._run_traced if self._tracer else self._run_pass)(item, running)
+            entry = self.watch.entry(item.key)
+            if not running.accepted and running.outcome not in ("failed", "outdated"):
+                await self._tasks.stop(item.key)
+            elif (
+                entry
+                and entry.uid == running.accepted
+                and not (entry.deleting or self._cluster.dry_run)
+            ):
+                self._tasks.start(self._background, entry, shard)
+
+    async def _run_traced(self, item: WorkItem[Request], running: Pass) -> str | None:
+        assert self._tracer
+        attributes = {f"ctrlpy.{name}": value for name, value in running.log_fields.items()}
+        with tracing.span(self._tracer, f"reconcile {self.name}", attributes) as span:
+            running.log_fields["trace_id"] = f"{span.get_span_context().trace_id:032x}"
+            error = await self._run_pass(item, running)
+            span.set_attribute("ctrlpy.triggers", tuple(map(str, item.reasons)))
+            span.set_attribute("ctrlpy.outcome", running.outcome)
+            if error:
+                tracing.fail(span, error)
+        return error
 
     async def _run_pass(self, item: WorkItem[Request], running: Pass) -> str | None:
         """Run the pass, schedule the next and record it. Returns the error's text if it failed."""
@@ -187,6 +217,7 @@ class Controller:
             with self.intake.holding(key, running), UserCode():
                 self._log.debug("pass started", triggers=item.reasons)
                 entry = await self.passes.find(key)
+                await self._tasks.stop(key, unless_for=None if entry and entry.deleting else entry)
                 result = await self.passes.run(key, entry, running)
             self.retries.succeeded(key, result, exists=entry is not None)
         except Exception as error:
@@ -204,7 +235,15 @@ class Controller:
             self._log.warning("hot loop; slowing this object down", cause=str(loop))
             self._events.record(self.name, entry, "Warning", "HotLoop", str(loop))
             self.hot_loops.count(self.name, loop)
+        if running.children:
+            self._warn_of_unwatched(running.children)
         return failure
+
+    def _warn_of_unwatched(self, children: set[GroupVersionKind]) -> None:
+        for kind in unwatched_children(self.declaration, children) - self._unwatched:
+            self._unwatched.add(kind)
+            hint = f"nothing repairs a {kind} that is edited or deleted: add builder.owns({kind})"
+            self._log.warning("this looks like a mistake", hint=hint)
 
     def _failed(self, key: Request, entry: Entry | None, running: Pass, error: Exception) -> str:
         if isinstance(error, Outdated) and self._cluster.dry_run:

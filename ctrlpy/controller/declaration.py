@@ -1,15 +1,27 @@
 """Checks a reconciler and collects what it declares, so that mistakes show before anything runs."""
 
+import functools
 import inspect
 import re
-from collections.abc import Container, Iterable
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ctrlpy.controller.builder import Builder, Declared, IndexFunction, Source, Trigger
+from ctrlpy.controller.builder import (
+    Builder,
+    Declared,
+    IndexFunction,
+    ObjectTask,
+    Periodic,
+    Source,
+    Trigger,
+    seconds,
+)
 from ctrlpy.controller.permissions import Permission
-from ctrlpy.controller.reconciler import Reconciler, overrides, seconds
+from ctrlpy.controller.reconciler import AnyReconciler, ReconcilerBase, SyncReconciler, overrides
+from ctrlpy.model import Resource
 from ctrlpy.model.generics import type_arguments
+from ctrlpy.usercode.threads import in_thread
 
 _NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,126}[A-Za-z0-9])?")
 
@@ -22,20 +34,24 @@ class SetupError(TypeError):
 class Declaration:
     """All that a reconciler has declared, through its class and its `setup`."""
 
-    reconciler: Reconciler[Any]
+    reconciler: AnyReconciler
     reconciled: Trigger
     triggers: list[Trigger]
     """All of them, the reconciled kind's first."""
     indexes: list[tuple[Trigger, IndexFunction]]
     sources: list[Source]
     permissions: list[Permission]
+    tasks: list[ObjectTask | Periodic]
+    backoff: tuple[float, float]
+    passes_per_second: float | None
+    failure_condition: str | None
 
 
-def declare(reconciler: Reconciler[Any]) -> Declaration:
+def declare(reconciler: AnyReconciler) -> Declaration:
     title = type(reconciler).__name__
     if fault := next(iter(_faults(reconciler)), None):
         raise SetupError(f"{title}: {fault}")
-    versions = type_arguments(type(reconciler), Reconciler)
+    versions = type_arguments(type(reconciler), ReconcilerBase)
     builder = Builder(declared := Declared())
     reconciler.setup(builder)
     if declared.reconciled is None and all(hasattr(each, "definition") for each in versions):
@@ -45,6 +61,8 @@ def declare(reconciler: Reconciler[Any]) -> Declaration:
             f"{title} names no kind: subclass Reconciler[YourKind], or call builder.reconciles"
         )
     triggers = [declared.reconciled, *declared.others]
+    if isinstance(reconciler, SyncReconciler):
+        triggers = list(map(_mapping_in_thread, triggers))
     indexes = []
     for gvk, function in declared.indexes:
         trigger = next((trigger for trigger in triggers if gvk in trigger.kinds), None)
@@ -52,24 +70,49 @@ def declare(reconciler: Reconciler[Any]) -> Declaration:
             raise SetupError(f"{title} indexes {gvk} without watching it: add builder.caches")
         indexes.append((trigger, function))
     return Declaration(
-        reconciler, declared.reconciled, triggers, indexes, declared.sources, declared.permissions
+        reconciler,
+        declared.reconciled,
+        triggers,
+        indexes,
+        declared.sources,
+        declared.permissions,
+        declared.tasks,
+        declared.backoff,
+        declared.passes_per_second,
+        declared.failure_condition,
     )
 
 
-def _faults(reconciler: Reconciler[Any]) -> Iterable[str]:
+def _mapping_in_thread(trigger: Trigger) -> Trigger:
+    """A plain map function of a `SyncReconciler` may read through the blocking client."""
+    function = trigger.to_requests
+    if function is None or inspect.iscoroutinefunction(function):
+        return trigger
+
+    def requests(obj: Resource) -> Any:
+        found = function(obj)
+        return list(found) if isinstance(found, Iterator) else found
+
+    return replace(trigger, to_requests=functools.partial(in_thread, requests))
+
+
+def _faults(reconciler: AnyReconciler) -> Iterable[str]:
+    blocking = isinstance(reconciler, SyncReconciler)
+    article, define = ("a", "def") if blocking else ("an", "async def")
     for method in ("accepts", "reconcile", "finalize", "missing"):
-        if not inspect.iscoroutinefunction(getattr(reconciler, method)):
-            yield f"{method} must be declared with `async def`"
+        if inspect.iscoroutinefunction(getattr(reconciler, method)) == blocking:
+            other = "Reconciler" if blocking else "SyncReconciler"
+            yield f"{method} must be declared with `{define}`, or else subclass {other}"
     if inspect.iscoroutinefunction(reconciler.setup):
         yield "setup must be a plain `def`"
     if not any(overrides(reconciler, each) for each in ("reconcile", "finalize", "missing")):
-        yield "it needs an `async def reconcile(self, obj)`"
+        yield f"it needs {article} `{define} reconcile(self, obj)`"
     if not _NAME.fullmatch(reconciler.name):
         yield f"the name {reconciler.name!r} must be up to 128 letters, digits, '-', '_' and '.'"
     if reconciler.finalizer is not None and not set(reconciler.finalizer) & set("./"):
         yield f"the finalizer needs a domain, as in example.com/{reconciler.finalizer}"
     if reconciler.finalizer is not None and not overrides(reconciler, "finalize"):
-        yield "it names a finalizer, so it needs an `async def finalize(self, obj)`"
+        yield f"it names a finalizer, so it needs {article} `{define} finalize(self, obj)`"
     if reconciler.concurrency is not None and reconciler.concurrency < 1:
         yield "concurrency must be at least 1"
     for name in ("timeout", "resync"):

@@ -1,6 +1,7 @@
 """The default name of a reconciler or webhook. It is stored in clusters, so it must not change."""
 
 import re
+from collections.abc import Iterable
 
 _WORD_BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|_")
 
@@ -17,3 +18,12 @@ def give_name(cls: type, *, suffix: str) -> None:
         stem = cls.__name__.strip("_").removesuffix(suffix) or cls.__name__
         setattr(cls, "name", _WORD_BOUNDARY.sub("-", stem).lower())  # noqa: B010
         setattr(cls, "_named_by_default", True)  # noqa: B010
+
+
+def keep_inherited(cls: type, names: Iterable[str]) -> None:
+    """Let a mixin's own attribute win over a default of ours that a later release has added."""
+    for name in names:
+        holders = [base for base in cls.__mro__ if name in vars(base)]
+        theirs = [base for base in holders if not base.__module__.startswith("ctrlpy.")]
+        if theirs and theirs[0] is not holders[0]:
+            setattr(cls, name, vars(theirs[0])[name])

@@ -3,50 +3,54 @@
 Nothing here knows of the queue, so a test can run a pass by itself.
 """
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
 
-import anyio
-
-from ctrlpy import finalizers
+from ctrlpy import conditions, finalizers
 from ctrlpy.baseline import Baseline
 from ctrlpy.cache.entry import Entry, read_header
 from ctrlpy.cache.watch import Watch
+from ctrlpy.client import Client
 from ctrlpy.client.awaiting import with_all_awaited
-from ctrlpy.client.reader import Reader
+from ctrlpy.client.client import backend_of
 from ctrlpy.context import Pass
-from ctrlpy.controller.builder import Trigger
-from ctrlpy.controller.reconciler import Reconciler, Result, TerminalError, overrides, seconds
+from ctrlpy.controller.builder import seconds
+from ctrlpy.controller.declaration import Declaration
+from ctrlpy.controller.failures import Outdated, PassTimeout, for_event, is_terminal
+from ctrlpy.controller.reconciler import (
+    Result,
+    SyncReconciler,
+    TerminalError,
+    former_finalizers,
+    overrides,
+)
 from ctrlpy.events import EventSink
 from ctrlpy.model import DecodeError, Request, Resource
 from ctrlpy.model.tolerance import Fit
 from ctrlpy.patch import PatchHelper
 from ctrlpy.rest import Conflict, KindNotServed, NotFound, Unavailable
+from ctrlpy.usercode.containment import contained
+from ctrlpy.usercode.supervision import TimedOut, supervised
+from ctrlpy.usercode.threads import in_thread
+
+_FAILED = "ReconcileFailed"
 
 
-class PassTimeout(TimeoutError):
-    """A pass ran past its reconciler's `timeout`."""
-
-
-class Outdated(Exception):
-    """The edits of a pass were dropped because the object had changed. It must run again."""
-
-
-@dataclass
 class Passes:
-    """Runs the passes of one reconciler. `trigger` and `watch` are those of the reconciled kind."""
+    """Runs the passes of one reconciler. `watch` is the one on the reconciled kind."""
 
-    reconciler: Reconciler[Any]
-    trigger: Trigger
-    watch: Watch
-    reader: Reader
-    events: EventSink
+    def __init__(
+        self, declaration: Declaration, watch: Watch, client: Client, events: EventSink
+    ) -> None:
+        self._declaration = declaration
+        self._reconciler, self._trigger = declaration.reconciler, declaration.reconciled
+        self._watch = watch
+        self._client, self._reader = client, backend_of(client).reader
+        self._events = events
 
     async def find(self, key: Request) -> Entry | None:
         """The object of this key, with all that this process has written to it."""
-        watch = self.watch
+        watch = self._watch
         await watch.wait_readable()
         if watch.resource and watch.resource.namespaced and not key.namespace:
             raise ValueError(f"the key {key} needs a namespace: check the map function or source")
@@ -55,7 +59,7 @@ class Passes:
         entry = watch.entry(key)
         if entry and not all(informer.ordered for informer in watch.informers.values()):
             metadata_only = watch.scope.metadata_only
-            return await self.reader.find_live(entry.gvk, key, metadata_only=metadata_only)
+            return await self._reader.find_live(entry.gvk, key, metadata_only=metadata_only)
         return entry
 
     async def run(self, key: Request, entry: Entry | None, running: Pass) -> Result | None:
@@ -63,20 +67,18 @@ class Passes:
         if entry:
             return await self._run_for_object(entry, running)
         running.outcome = "found no object"
-        scope, informer = self.watch.scope, self.watch.informer_for(key.namespace)
-        if not (informer and overrides(self.reconciler, "missing")):
+        scope, informer = self._watch.scope, self._watch.informer_for(key.namespace)
+        if not (informer and overrides(self._reconciler, "missing")):
             return None
         # An object that has left the selector is not gone.
         narrowed = scope.labels or scope.fields or not informer.ordered
         gvk = informer.query.resource.gvk
-        if narrowed and await self.reader.find_live(gvk, key, metadata_only=True):
+        if narrowed and await self._reader.find_live(gvk, key, metadata_only=True):
             return None
-        with anyio.move_on_after(seconds(self.reconciler.timeout)):
-            return await _checked(self.reconciler.missing(key))
-        raise self._timeout()
+        return await self._within_timeout(key, lambda: self._call("missing", key))
 
     async def _run_for_object(self, entry: Entry, running: Pass) -> Result | None:
-        reconciler, where = self.reconciler, self.trigger.where
+        reconciler, where = self._reconciler, self._trigger.where
         obj = self._decode(entry)
         if obj is None or (where and not where(obj)):
             running.outcome = "left out by `where`"
@@ -84,36 +86,80 @@ class Passes:
         baseline = running.baseline = Baseline(obj, entry)
         baseline.owned_conditions = reconciler.owned_conditions or ()
         baseline.on_conflict = "raise" if reconciler.on_conflict == "rerun" else "merge"
-        helper = PatchHelper(reconciler.client, obj)
-        accepted, result = False, None
+        helper = PatchHelper(self._client, obj)
+
+        async def act() -> Result | None:
+            if overrides(reconciler, "accepts") and not await self._hook("accepts", obj):
+                running.outcome = "declined by `accepts`"
+                return None
+            running.accepted = entry.uid or entry.key.name
+            return await self._reconcile_or_finalize(obj, helper)
+
         try:
-            with anyio.move_on_after(seconds(reconciler.timeout)) as limit:
-                if accepted := await with_all_awaited(reconciler.accepts(obj)):
-                    result = await self._reconcile_or_finalize(obj, helper)
-                else:
-                    running.outcome = "declined by `accepts`"
-            if limit.cancelled_caught:
-                raise self._timeout()
+            result = await self._within_timeout(entry.key, act)
         except Exception as error:
             if error is baseline.conflict:
                 raise Outdated(str(error)) from error
-            if accepted and not isinstance(error, Outdated):
+            if running.accepted and not isinstance(error, Outdated):
+                self._mark(obj, entry, error)
                 await self._save_after_failure(helper, error)
             raise
-        return result if accepted and await _save(helper) else None
+        if not running.accepted:
+            return None
+        self._mark(obj, entry, None)
+        return result if await _save(helper) else None
 
     async def _reconcile_or_finalize(self, obj: Resource, helper: PatchHelper) -> Result | None:
-        finalizer = self.reconciler.finalizer
+        finalizer = self._reconciler.finalizer
+        former = [name for name in former_finalizers(self._reconciler) if finalizers.has(obj, name)]
         if not obj.deleting:
-            if finalizer and finalizers.add(obj, finalizer) and not await _save(helper):
+            edits = [finalizers.remove(obj, name) for name in former]
+            edits += [finalizers.add(obj, finalizer)] if finalizer else []
+            if any(edits) and not await _save(helper):
                 return None
-            return await _checked(self.reconciler.reconcile(obj))
-        if finalizer and not finalizers.has(obj, finalizer):
+            return await self._call("reconcile", obj)
+        if finalizer and not (former or finalizers.has(obj, finalizer)):
             return None
-        result = await _checked(self.reconciler.finalize(obj))
-        if finalizer and result is None:
-            finalizers.remove(obj, finalizer)
+        result = await self._call("finalize", obj)
+        for name in filter(None, [finalizer, *former]) if result is None else ():
+            finalizers.remove(obj, name)
         return result
+
+    async def _within_timeout(
+        self, key: Request, act: Callable[[], Awaitable[Result | None]]
+    ) -> Result | None:
+        limit = seconds(self._reconciler.timeout)
+        try:
+            # The loop monitor's thread can read a task's name, but not its context.
+            name = f"pass {self._reconciler.name} {key}"
+            return await supervised(lambda: contained(act), name=name, timeout=limit)
+        except TimedOut:
+            raise PassTimeout(f"the pass was cancelled after {limit:g} s") from None
+
+    async def _hook(self, name: str, argument: object) -> object:
+        method = getattr(self._reconciler, name)
+        if isinstance(self._reconciler, SyncReconciler):
+            return await in_thread(method, argument)
+        return await with_all_awaited(method(argument))
+
+    async def _call(self, name: str, argument: object) -> Result | None:
+        result = await self._hook(name, argument)
+        if result is None or isinstance(result, Result):
+            return result
+        raise TypeError(f"a pass must return None or a Result, not {type(result).__name__}")
+
+    def _mark(self, obj: Resource, entry: Entry, error: Exception | None) -> None:
+        """Show the failure in the condition that `mark_failures` names, or take the mark away."""
+        if (name := self._declaration.failure_condition) is None:
+            return
+        now = conditions.get(obj, name)
+        if error is None:
+            if now and getattr(now, "reason", None) == _FAILED:
+                conditions.remove(obj, name)
+        elif (message := for_event(error)) is not None:
+            edited = now != conditions.get(entry.decode_tolerantly(type(obj)), name)
+            if not (edited and now and now.status != "True"):
+                conditions.mark_false(obj, name, reason=_FAILED, message=message)
 
     async def _save_after_failure(self, helper: PatchHelper, failure: Exception) -> None:
         try:
@@ -123,7 +169,7 @@ class Passes:
             if is_terminal(failure):
                 raise
             if str(error) != str(failure):
-                self.reconciler.log.warning("the failed pass's edits were not saved", error=error)
+                self._reconciler.log.warning("the failed pass's edits were not saved", error=error)
 
     def _decode(self, entry: Entry) -> Resource | None:
         """The object of a pass, or None for one that does not fit but that `where` leaves out.
@@ -131,7 +177,7 @@ class Passes:
         An object that is being deleted only needs the right types, or a tightened model would keep
         it for ever.
         """
-        kind, where = self.trigger.kinds[entry.gvk], self.trigger.where
+        kind, where = self._trigger.kinds[entry.gvk], self._trigger.where
         try:
             return entry.decode_tolerantly(kind) if entry.deleting else entry.decode(kind)
         except DecodeError as error:
@@ -140,31 +186,14 @@ class Passes:
         with suppress(Exception):
             if where and not where(entry.decode_tolerantly(kind, Fit.ANY)):
                 return None
-        finalizer = self.reconciler.finalizer
+        finalizer = self._reconciler.finalizer
         if entry.deleting and finalizer in (read_header(entry.raw).finalizers or ()):
             message += (
                 f"; `finalize` cannot run until that is corrected. To delete the object without "
                 f"its cleanup, remove the finalizer {finalizer}"
             )
-        self.events.record(self.reconciler.name, entry, "Warning", "DecodeFailed", message)
+        self._events.record(self._reconciler.name, entry, "Warning", "DecodeFailed", message)
         raise TerminalError(message)
-
-    def _timeout(self) -> PassTimeout:
-        limit = seconds(self.reconciler.timeout)
-        return PassTimeout(f"the pass was cancelled after {limit:g} s")
-
-
-def is_terminal(failure: BaseException) -> bool:
-    if isinstance(failure, BaseExceptionGroup):
-        return all(map(is_terminal, failure.exceptions))
-    return isinstance(failure, TerminalError)
-
-
-async def _checked(call: Awaitable[object]) -> Result | None:
-    result = await with_all_awaited(call)
-    if result is None or isinstance(result, Result):
-        return result
-    raise TypeError(f"a pass must return None or a Result, not {type(result).__name__}")
 
 
 async def _save(helper: PatchHelper) -> bool:

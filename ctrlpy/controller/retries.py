@@ -1,39 +1,37 @@
 """What follows a pass: when the next one is due, the log line and the metrics."""
 
 import random
-import re
-from collections.abc import Iterator
-from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ctrlpy.context import LeadershipLost
-from ctrlpy.controller.passes import Outdated, PassTimeout, is_terminal
-from ctrlpy.controller.reconciler import Reconciler, Result, RetryError, TerminalError, seconds
-from ctrlpy.model import DecodeError, Request
-from ctrlpy.owners import OwnershipError
-from ctrlpy.rest import ApiError, Conflict, Forbidden, Unauthorized, Unavailable
-from ctrlpy.telemetry import metrics, tracebacks
+from ctrlpy.controller.builder import seconds
+from ctrlpy.controller.failures import (
+    Outdated,
+    PassTimeout,
+    Tracebacks,
+    asked_delay,
+    describe_failure,
+    is_denial,
+    is_outage,
+    is_rbac_refusal,
+    is_terminal,
+    leaves,
+)
+from ctrlpy.controller.reconciler import (
+    AnyReconciler,
+    Result,
+)
+from ctrlpy.model import Request
+from ctrlpy.telemetry import metrics
 from ctrlpy.workqueue import WorkQueue
 
 _OUTAGE_RETRY = 5.0
 """The longest backoff while the server is away, so that work resumes soon after its return."""
 _DENIED_RETRY = 20.0
 """The longest backoff for missing rights, whose repair no watch reports."""
-_LONGEST_RETRY_AFTER = 86_400.0
 RIGHTS_HINT = "declare the right with builder.needs(Kind, verb), and deploy the generated RBAC"
+_FIRST_RERUN = 0.05
 _MOST_RERUNS = 6
 """Conflicts in a row from which an object counts as failing."""
-_SELF_EXPLANATORY = (
-    ApiError,
-    DecodeError,
-    LeadershipLost,
-    OwnershipError,
-    PassTimeout,
-    RetryError,
-    TerminalError,
-)
-_RBAC_REFUSAL = re.compile(r"cannot \w+ resource|attempting to grant RBAC permissions")
-_STORAGE_FAILURE = re.compile(r"etcdserver: |rpc error: ")
 
 
 class Failure(NamedTuple):
@@ -48,10 +46,15 @@ class Failure(NamedTuple):
 class Retries:
     """Decides when a key runs again after its pass, and logs and counts the result."""
 
-    def __init__(self, reconciler: Reconciler[Any], queue: WorkQueue[Request]) -> None:
+    def __init__(
+        self, reconciler: AnyReconciler, queue: WorkQueue[Request], *, longest: float = 300.0
+    ) -> None:
+        """`longest` is the limit of the queue's backoff."""
         self.failing: dict[Request, Failure] = {}
         self._reconciler = reconciler
         self._queue = queue
+        self._longest = longest
+        self._tracebacks = Tracebacks()
         name = reconciler.name
         self._counts = {
             result: metrics.RECONCILES.labels(name, result)
@@ -78,10 +81,10 @@ class Retries:
         if isinstance(error, Outdated):
             self._outdated(key, error)
             return
-        causes = list(_leaves(error))
-        denied = any(map(_is_denial, causes))
+        causes = list(leaves(error))
+        denied = any(map(is_denial, causes))
         message = "; ".join(map(describe_failure, causes))
-        outage = _is_outage(error)
+        outage = is_outage(error)
         if not outage and key in self.failing and self.failing[key].outage:
             # A server that is starting refuses some requests. That is not the object's nth failure.
             self._queue.forget(key)
@@ -94,20 +97,20 @@ class Retries:
             self._terminal.inc()
             log.error("pass failed; waiting for a change", error=message)
             return
-        told = max(map(_retry_after, causes))
-        if told > 1:
+        if told := max(map(asked_delay, causes)):
             delay = told * random.uniform(1, 1.2)
             self._queue.add(key, reason="retry", after=delay)
         else:
-            limit = _OUTAGE_RETRY if outage else _DENIED_RETRY if denied else None
-            delay = self._queue.retry(key, max_delay=limit)
-        unexpected = not all(isinstance(cause, _SELF_EXPLANATORY) for cause in causes)
-        trace = error if unexpected else None
-        hint = {"hint": RIGHTS_HINT} if any(map(_is_rbac_refusal, causes)) else {}
+            limit = _OUTAGE_RETRY if outage else _DENIED_RETRY if denied else self._longest
+            delay = self._queue.retry(key, max_delay=min(limit, self._longest))
+        trace = self._tracebacks.of(error)
+        hint = {"hint": RIGHTS_HINT} if any(map(is_rbac_refusal, causes)) else {}
         log.error("pass failed", error=message, retry_in=round(delay, 2), exc_info=trace, **hint)
 
     def _outdated(self, key: Request, error: Outdated) -> None:
-        self._queue.retry(key, reason="conflict", max_delay=_OUTAGE_RETRY)
+        # A conflict is no failure, so the reconciler's own backoff does not slow its rerun.
+        soon = _FIRST_RERUN * 2 ** min(self._queue.failures(key), 10)
+        self._queue.retry(key, reason="conflict", max_delay=min(soon, _OUTAGE_RETRY))
         self._counts["requeue"].inc()
         log = self._reconciler.log
         if self._queue.failures(key) < _MOST_RERUNS or key in self.failing:
@@ -119,62 +122,3 @@ class Retries:
         )
         self.failing[key] = Failure(message, denied=False, outage=False)
         log.warning("the edits of a pass keep being dropped", error=message)
-
-
-def describe_failure(error: BaseException) -> str:
-    if isinstance(error, BaseExceptionGroup):
-        return "; ".join(map(describe_failure, error.exceptions))
-    if isinstance(error, _SELF_EXPLANATORY):
-        return tracebacks.text_of(error)
-    return tracebacks.describe_error(error)
-
-
-def for_event(error: BaseException) -> str | None:
-    """What whoever reads the object may be told. None for a failure that is not about it."""
-    causes = [each for each in _leaves(error) if not _is_passing(each)]
-    texts = (
-        tracebacks.text_of(cause)
-        if isinstance(cause, _SELF_EXPLANATORY)
-        else f"{type(cause).__name__}; see the operator's log"
-        for cause in causes
-    )
-    return "; ".join(dict.fromkeys(texts)) if causes else None
-
-
-def _retry_after(error: BaseException) -> float:
-    """The seconds that an error asks us to wait. Many SDKs' errors say so too, each in its way."""
-    try:
-        told = getattr(error, "retry_after", None) or 0
-        wait = told.total_seconds() if isinstance(told, timedelta) else float(told)
-    except Exception:
-        return 0.0
-    return min(wait, _LONGEST_RETRY_AFTER) if wait > 0 else 0.0
-
-
-def _is_passing(error: BaseException) -> bool:
-    return _is_outage(error) or isinstance(error, Conflict | LeadershipLost | Outdated)
-
-
-def _leaves(error: BaseException) -> Iterator[BaseException]:
-    if isinstance(error, BaseExceptionGroup):
-        for member in error.exceptions:
-            yield from _leaves(member)
-    else:
-        yield error
-
-
-def _is_outage(error: BaseException) -> bool:
-    # The server also answers 500 for a broken webhook, or for a patch that it cannot parse.
-    failures = (each for each in tracebacks.chain(error) if isinstance(each, Unavailable))
-    return any(
-        e.code != 429 and (e.code != 500 or _STORAGE_FAILURE.search(e.message)) for e in failures
-    )
-
-
-def _is_denial(error: BaseException) -> bool:
-    return _is_rbac_refusal(error) or isinstance(error, Unauthorized)
-
-
-def _is_rbac_refusal(error: BaseException) -> bool:
-    # A quota or a terminating namespace is also Forbidden, but says nothing of the operator.
-    return isinstance(error, Forbidden) and bool(_RBAC_REFUSAL.search(str(error)))

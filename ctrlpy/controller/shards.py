@@ -28,6 +28,7 @@ class HeldShard:
         """Whether a pass was cancelled."""
         self._passes: dict[anyio.CancelScope, float] = {}
         self._ended = Signal()
+        self._draining = False
 
     @property
     def busy_since(self) -> float:
@@ -35,15 +36,20 @@ class HeldShard:
         return min(self._passes.values(), default=math.inf)
 
     @contextmanager
-    def guarding(self) -> Iterator[None]:
-        """Around a pass: its writes are checked against the Lease, and `abort` cancels it."""
+    def guarding(self, *, endless: bool = False) -> Iterator[None]:
+        """Around a pass or a task. The Lease guards its writes, and `abort` cancels it.
+
+        `drain` cancels what is `endless`, and waits for all else.
+        """
         token = write_guard.set(self._check)
         try:
             with anyio.CancelScope() as scope:
-                self._passes[scope] = time.monotonic()
+                self._passes[scope] = math.inf if endless else time.monotonic()
+                if endless and self._draining:
+                    scope.cancel()
                 yield
         except BaseException:
-            self.interrupted = True
+            self.interrupted |= not endless
             raise
         finally:
             del self._passes[scope]
@@ -51,9 +57,14 @@ class HeldShard:
             write_guard.reset(token)
 
     async def drain(self) -> None:
+        self._draining = True
+        for scope, began in self._passes.items():
+            if began == math.inf:
+                scope.cancel()
         await self._ended.until(lambda: not self._passes)
 
     def abort(self) -> None:
+        self._draining = True
         for scope in self._passes:
             self.interrupted = True
             scope.cancel()

@@ -11,8 +11,8 @@ from collections.abc import Callable, Collection
 import anyio
 from pydantic import ValidationError
 
-from ctrlpy.telemetry.containment import UserCode
 from ctrlpy.telemetry.tracebacks import describe_error, text_of
+from ctrlpy.usercode.containment import UserCode
 
 Check = Callable[[], object]
 

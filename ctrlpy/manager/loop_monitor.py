@@ -120,7 +120,7 @@ def _culprit(task: "asyncio.Task[object] | None") -> dict[str, str]:
     if task is None:
         return {}
     match task.get_name().split(" ", 2):
-        case ["pass", controller, key]:
+        case ["pass" | "task", controller, key]:
             return {"controller": controller, "object": key}
         case _:
             return {"task": task.get_name()}

@@ -5,7 +5,8 @@ imported only once a webhook shows up, so that other operators do not pay for it
 """
 
 import functools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, cast
 
@@ -14,14 +15,17 @@ from ctrlpy.client.cluster import Cluster
 from ctrlpy.client.dry_run.cluster import DryRunCluster
 from ctrlpy.client.plan import Plan, PlannedWrite, planning
 from ctrlpy.client.traced import connection_to
-from ctrlpy.controller import Reconciler
+from ctrlpy.controller import Reconciler, SyncReconciler
 from ctrlpy.controller.builder import Kinds
 from ctrlpy.controller.controller import Controller
 from ctrlpy.controller.declaration import SetupError
+from ctrlpy.controller.naming import keep_inherited
 from ctrlpy.controller.permissions import Permission
+from ctrlpy.controller.reconciler import AnyReconciler
 from ctrlpy.manager import endpoints
 from ctrlpy.manager.health import Health
 from ctrlpy.manager.lease import LeaseTimers
+from ctrlpy.manager.lifespans import Lifespan, binding, lifespan_of
 from ctrlpy.manager.options import Options, OptionsT
 from ctrlpy.manager.replica import Runnable
 from ctrlpy.manager.report import ObjectState, report
@@ -33,13 +37,17 @@ from ctrlpy.model import Labels, Request, Resource, Selector
 from ctrlpy.model.generics import type_argument
 from ctrlpy.rest import Config
 from ctrlpy.rest.timers import Timers
+from ctrlpy.usercode.supervision import supervised
 
 if TYPE_CHECKING:
     from ctrlpy.webhook import WebhookOptions, Webhooks
     from ctrlpy.webhook.hooks import Webhook
     from ctrlpy.webhook.runtime import WebhookRuntime
 
-Part: TypeAlias = "Reconciler[Any] | Plugin[Any] | Webhook[Any]"
+LifespanArgument: TypeAlias = (
+    Callable[..., AbstractAsyncContextManager[object]] | AbstractAsyncContextManager[object]
+)
+Part: TypeAlias = "AnyReconciler | Plugin[Any] | Webhook[Any]"
 
 
 class Plugin(Generic[OptionsT]):
@@ -55,6 +63,10 @@ class Plugin(Generic[OptionsT]):
     """If true, it runs outside a sandbox only when `--controllers` names it."""
     aliases: ClassVar[Mapping[str, Sequence[str]]] = {}
     """Further names for common or own flags: `{"--server": ["--master", "$MASTER"]}`."""
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        keep_inherited(cls, ["lifespan"])
 
     def __init__(self, options: OptionsT | None = None) -> None:
         self._options = options
@@ -72,6 +84,10 @@ class Plugin(Generic[OptionsT]):
         The command line may first call it with a manager that never runs, to learn the names.
         """
         raise NotImplementedError(f"{type(self).__name__} must implement setup(self, manager)")
+
+    def lifespan(self) -> AbstractAsyncContextManager[object]:
+        """Like `Reconciler.lifespan`. It is entered before those of the plugin's reconcilers."""
+        return nullcontext()
 
     def stand_ins(self) -> Sequence[Reconciler[Any]]:
         """Reconcilers that, in a sandbox only, play controllers which a real cluster would have.
@@ -106,6 +122,8 @@ class Manager:
         in_sandbox: Tells plugins that no real cluster is behind `config`.
         timers: Those of connections, requests and watches.
         lease_timers: Those of leader election.
+        lifespan: Like `Reconciler.lifespan`, and entered before all others. A function that
+            returns the context manager, and may take this manager as its argument.
     """
 
     def __init__(
@@ -131,6 +149,7 @@ class Manager:
         in_sandbox: bool = False,
         timers: Timers | None = None,
         lease_timers: LeaseTimers | None = None,
+        lifespan: LifespanArgument | None = None,
     ) -> None:
         for fault in _faults(namespaces, namespace_selector, concurrency, shards, leader_elect):
             raise SetupError(fault)
@@ -175,6 +194,8 @@ class Manager:
             shutdown_timeout=shutdown_timeout,
         )
         self._ran = False
+        if lifespan is not None:
+            self._runtime.lifespans.append(Lifespan("the operator", binding(lifespan, self)))
         for part in parts:
             self.add(part)
 
@@ -206,7 +227,7 @@ class Manager:
         self._spec.parts.append(part)
         if isinstance(part, Plugin):
             self._add_plugin(part, switch)
-        elif isinstance(part, Reconciler):
+        elif isinstance(part, Reconciler | SyncReconciler):
             self._add_reconciler(part, switch or part.name)
         else:
             from ctrlpy.webhook import ConversionWebhook
@@ -226,8 +247,11 @@ class Manager:
         """
         self._require_not_run()
         if name is None or self._spec.switches.allow_runnable(name):
-            runtime = self._runtime
-            (runtime.leaders_runnables if leader_only else runtime.runnables).append(run)
+            runtime, call = (
+                self._runtime,
+                functools.partial(supervised, run, name=name or "runnable"),
+            )
+            (runtime.leaders_runnables if leader_only else runtime.runnables).append(call)
 
     def needs(
         self,
@@ -285,6 +309,7 @@ class Manager:
     def _add_plugin(self, plugin: Plugin[Any], switch: str | None) -> None:
         if switch is not None:
             raise SetupError(f"the plugin {plugin.name} takes no switch: give one to its parts")
+        self._add_lifespan(plugin)
         count = len(self._spec.parts)
         self._setting_up.append(plugin)
         try:
@@ -293,7 +318,7 @@ class Manager:
             self._setting_up.pop()
         self._spec.from_plugins.extend(self._spec.parts[count:])
 
-    def _add_reconciler(self, reconciler: Reconciler[Any], switch: str) -> None:
+    def _add_reconciler(self, reconciler: AnyReconciler, switch: str) -> None:
         if not self._spec.switches.allow_reconciler(switch):
             return
         if any(controller.name == reconciler.name for controller in self._runtime.controllers):
@@ -305,7 +330,13 @@ class Manager:
             reconciler.concurrency = self._spec.switches.concurrency[switch]
         added = Controller(reconciler, self._cluster, self._runtime.events, self._concurrency)
         self._runtime.controllers.append(added)
+        self._runtime.loop_accesses.append(added.loop_access)
         self._spec.declarations.append(added.declaration)
+        self._add_lifespan(reconciler)
+
+    def _add_lifespan(self, part: object) -> None:
+        if lifespan := lifespan_of(part, self):
+            self._runtime.lifespans.append(lifespan)
 
     def _webhook_runtime(self) -> "WebhookRuntime":
         if self._webhooks is None:
@@ -358,7 +389,7 @@ def set_options(plugin: Plugin[OptionsT], options: OptionsT) -> None:
 
 
 def check_part(part: object) -> None:
-    if not isinstance(part, Reconciler | Plugin):
+    if not isinstance(part, Reconciler | SyncReconciler | Plugin):
         from ctrlpy.webhook.hooks import Webhook
 
         if not isinstance(part, Webhook):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ctrlpy.cache.cache import Cache
 from ctrlpy.controller.controller import Controller
-from ctrlpy.controller.retries import describe_failure
+from ctrlpy.controller.failures import describe_failure
 from ctrlpy.manager.health import Health
 from ctrlpy.manager.replica import Replica
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from ctrlpy.cache.entry import Entry, read_header
 from ctrlpy.controller.controller import Controller
-from ctrlpy.controller.retries import describe_failure
+from ctrlpy.controller.failures import describe_failure
 from ctrlpy.model import Request
-from ctrlpy.telemetry.containment import UserCode
+from ctrlpy.usercode.containment import UserCode
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,10 +45,21 @@ def _states(controller: Controller) -> Iterator[ObjectState]:
                 if trigger.where and not trigger.where(obj):
                     continue
                 summary = controller.reconciler.summary(obj)
-            summaries[entry.key] = f"Being deleted; {summary}" if obj.deleting else summary
+            summaries[entry.key] = summary
         except Exception as error:
             summaries[entry.key] = f"No summary: {describe_failure(error)}"
     for key in sorted(summaries, key=lambda key: key[::-1]):
+        if (found := controller.watch.entry(key)) and found.deleting:
+            state = f"Being deleted{held_by(found)}"
+            summaries[key] = (
+                f"{summaries[key]}. {state}" if key in failing else f"{state}; {summaries[key]}"
+            )
         yield ObjectState(
             controller=name, kind=kind, key=key, summary=summaries[key], failing=key in failing
         )
+
+
+def held_by(entry: Entry) -> str:
+    """A clause that names the finalizers of an object that is being deleted, if it has any."""
+    names = read_header(entry.raw).finalizers
+    return f", held by {', '.join(names)}" if names else ""

@@ -1,8 +1,8 @@
 """Runs an operator: its controllers, webhooks and runnables over one cache, in one task group.
 
-The order of starting is: webhooks, endpoints, the cache and every replica's runnables, and then,
-once this replica leads, all else. Stopping is the reverse. Passes drain while the cache and the
-Lease are still kept up, and the Lease is released last.
+The order of starting is: webhooks, endpoints, the cache, lifespans and every replica's runnables,
+and then, once this replica leads, all else. Stopping is the reverse. Passes drain while the cache
+and the Lease are still kept up, and the Lease is released last.
 """
 
 import functools
@@ -11,13 +11,16 @@ import time
 from contextlib import AsyncExitStack
 
 import anyio
+from anyio.abc import TaskGroup
 
 from ctrlpy.cache.signal import Signal
 from ctrlpy.client.cluster import Cluster
+from ctrlpy.client.sync import LoopAccess
 from ctrlpy.controller.controller import Controller
 from ctrlpy.events import EventSink
 from ctrlpy.manager import endpoints, readiness
 from ctrlpy.manager.health import Health
+from ctrlpy.manager.lifespans import Lifespan, Lifespans
 from ctrlpy.manager.loop_monitor import watch_loop
 from ctrlpy.manager.replica import Replica, Runnable
 from ctrlpy.manager.sharding.leases import Leases
@@ -42,10 +45,12 @@ class Runtime:
         self.controllers: list[Controller] = []
         self.runnables: list[Runnable] = []
         self.leaders_runnables: list[Runnable] = []
+        self.lifespans: list[Lifespan] = []
+        self.loop_accesses: list[LoopAccess] = []
         self.addresses: dict[str, str] = {}
         self._health = health
         self._state = Signal()
-        self._started = self._stopping = False
+        self._entered = self._started = self._stopping = False
 
     async def run(self, spec: OperatorSpec) -> None:
         spec.check()
@@ -57,6 +62,12 @@ class Runtime:
             cache, self.controllers, leader_only, leases, spec.shards, self._stopped, self._flush
         )
         readiness.add_checks(self._health, cache, self.controllers, replica)
+        for access in self.loop_accesses:
+            access.open()
+        if self.lifespans:
+            self._health.add_readiness("lifespan", self._check_lifespans)
+        elif spec.webhooks:
+            spec.webhooks.admissions.open()
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(connection)
             if hooks := spec.webhooks:
@@ -71,16 +82,59 @@ class Runtime:
             async with anyio.create_task_group() as background:
                 if hooks:
                     background.start_soon(hooks.keep_certificate)
-                await replica.try_early(background)
-                for run in (watch_loop, cache.run, self.events.run, *self.runnables):
+                if not self.lifespans:
+                    await replica.try_early(background)
+                for run in (watch_loop, cache.run, self.events.run):
                     background.start_soon(run)
-                self._started = True
-                self._state.notify()
-                facts = {"server": spec.config.server, "controllers": len(self.controllers)}
-                log.info("manager started", **facts, **self.addresses)
-                await replica.run(background, spec.shutdown_timeout)
-                await self._flush()
+                if self.lifespans:
+                    await self._work_within_lifespans(background, spec)
+                else:
+                    await self._work(background, spec)
                 background.cancel_scope.cancel()
+
+    async def _work_within_lifespans(self, background: TaskGroup, spec: OperatorSpec) -> None:
+        """A lifespan may read the cache. A replica whose lifespan hangs must not hold the Lease."""
+        lifespans = Lifespans(self.lifespans)
+        background.start_soon(lifespans.run)
+        try:
+            async with anyio.create_task_group() as starting:
+
+                async def give_up_when_stopped() -> None:
+                    await self._stopped()
+                    starting.cancel_scope.cancel()
+
+                starting.start_soon(give_up_when_stopped)
+                await lifespans.wait_entered()
+                starting.cancel_scope.cancel()
+            if self._stopping:
+                return
+            self._entered = True
+            if spec.webhooks:
+                spec.webhooks.admissions.open()
+            await self._replica.try_early(background)
+            if self._replica.elector and not self._replica.standing_by:
+                self.cluster.cache.invalidate()
+            await self._work(background, spec)
+        finally:
+            if spec.webhooks:
+                await spec.webhooks.admissions.close()
+            await lifespans.leave()
+
+    async def _work(self, background: TaskGroup, spec: OperatorSpec) -> None:
+        async with anyio.create_task_group() as runnables:
+            for run in self.runnables:
+                runnables.start_soon(run)
+            self._started = True
+            self._state.notify()
+            facts = {"server": spec.config.server, "controllers": len(self.controllers)}
+            log.info("manager started", **facts, **self.addresses)
+            await self._replica.run(background, spec.shutdown_timeout)
+            await self._flush()
+            runnables.cancel_scope.cancel()
+
+    async def _check_lifespans(self) -> None:
+        if not self._entered:
+            raise readiness.NotReady("a lifespan has not been entered yet")
 
     def stop(self) -> None:
         self._stopping = True

@@ -6,7 +6,7 @@ import math
 from ctrlpy.context import Pass
 from ctrlpy.controller import Result
 from ctrlpy.controller.controller import Controller
-from ctrlpy.controller.passes import Outdated
+from ctrlpy.controller.failures import Outdated
 from ctrlpy.manager import readiness
 from ctrlpy.manager.runtime import Runtime
 from ctrlpy.model import Request, Resource

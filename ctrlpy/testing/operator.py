@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any, Self
 
+from ctrlpy.cache.watch import CacheStopped
 from ctrlpy.client import Client
 from ctrlpy.codegen.install import install_crds
 from ctrlpy.controller import Result
@@ -190,7 +191,7 @@ class Operator:
     async def _while_running(self, waiting: Awaitable[None]) -> None:
         try:
             await waiting
-        except ManagerStopped:
+        except (ManagerStopped, CacheStopped):
             await self.stop()
             raise
 

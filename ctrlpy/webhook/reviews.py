@@ -1,6 +1,7 @@
 """From a review that the API server sent to the answer, by way of a webhook."""
 
 import base64
+import functools
 import traceback
 from typing import Any, Generic, Literal, TypeVar
 
@@ -10,13 +11,15 @@ import msgspec
 
 from ctrlpy.api.authentication_v1 import UserInfo
 from ctrlpy.client.awaiting import with_all_awaited
-from ctrlpy.controller.retries import describe_failure
+from ctrlpy.controller.failures import describe_failure
 from ctrlpy.model import DecodeError, GroupVersionKind, Request, Resource, mergepatch
 from ctrlpy.model.decoding import misfits
 from ctrlpy.model.tolerance import Fit, tolerating
 from ctrlpy.patch.generations import spec_of
 from ctrlpy.rest import ApiError
 from ctrlpy.telemetry import metrics
+from ctrlpy.usercode.containment import contained
+from ctrlpy.usercode.supervision import supervised
 from ctrlpy.webhook import jsonpatch, ratcheting
 from ctrlpy.webhook.declaration import DeclaredWebhook, path_of
 from ctrlpy.webhook.hooks import (
@@ -122,11 +125,12 @@ async def _admit(
     denial = obj = None
     fits = True
     try:
-        with anyio.fail_after(hook.timeout * _SHARE_OF_TIMEOUT):
-            obj, fits = ratcheting.read_new(kind, sent, request.old_object)
-            if patch := await _reviewed(hook, obj, request, sent, warnings):
-                encoded = base64.b64encode(msgspec.json.encode(patch)).decode()
-                response |= {"patchType": "JSONPatch", "patch": encoded}
+        obj, fits = ratcheting.read_new(kind, sent, request.old_object)
+        call = functools.partial(_reviewed, hook, obj, request, sent, warnings)
+        limit = hook.timeout * _SHARE_OF_TIMEOUT
+        if patch := await supervised(lambda: contained(call), name=hook.name, timeout=limit):
+            encoded = base64.b64encode(msgspec.json.encode(patch)).decode()
+            response |= {"patchType": "JSONPatch", "patch": encoded}
     except Denied as error:
         denial = error
     except Exception as error:

@@ -19,14 +19,15 @@ from ctrlpy.cache.signal import Signal
 from ctrlpy.client import Client
 from ctrlpy.client.cluster import Cluster
 from ctrlpy.controller.declaration import SetupError
+from ctrlpy.controller.failures import describe_failure
 from ctrlpy.controller.permissions import Permission
-from ctrlpy.controller.retries import describe_failure
 from ctrlpy.model import Request, Resource
 from ctrlpy.rest import Backoff
 from ctrlpy.telemetry import metrics
 from ctrlpy.telemetry.logs import get_logger
 from ctrlpy.webhook import barrier, configuration
 from ctrlpy.webhook.declaration import DeclaredWebhook, declare, path_of
+from ctrlpy.webhook.gate import Gate
 from ctrlpy.webhook.hooks import (
     ConversionWebhook,
     Webhook,
@@ -80,6 +81,7 @@ class WebhookRuntime:
         self._socket: socket.socket | None = None
         self._port: int | None = None
         self.state = Signal()
+        self.admissions = Gate()
         self.credentials: ServingCertificate | None = None
         self.registered = self._started = False
         self._errors: dict[str, str] = {}
@@ -175,7 +177,9 @@ class WebhookRuntime:
             self._source = _source(self.settings, self._client) if self.served else None
             self._server, self._started = Server(), True
             if self._socket:
-                await stack.enter_async_context(self._server.serving(self._socket, self.served))
+                await stack.enter_async_context(
+                    self._server.serving(self._socket, self.served, self.admissions)
+                )
             yield
 
     async def wait_working(self, standing_by: Callable[[], bool], patience: float) -> None:

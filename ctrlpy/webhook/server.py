@@ -7,7 +7,7 @@ import socket
 import ssl
 import time
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 import anyio
@@ -17,6 +17,7 @@ from ctrlpy.rest.tls import as_file
 from ctrlpy.telemetry import metrics
 from ctrlpy.webhook import reviews
 from ctrlpy.webhook.declaration import DeclaredWebhook, path_of
+from ctrlpy.webhook.gate import Gate
 from ctrlpy.webhook.hooks import ConversionWebhook
 
 if TYPE_CHECKING:
@@ -45,12 +46,14 @@ class Server:
 
     @asynccontextmanager
     async def serving(
-        self, listener: socket.socket, webhooks: Iterable[DeclaredWebhook]
+        self, listener: socket.socket, webhooks: Iterable[DeclaredWebhook], gate: Gate
     ) -> AsyncIterator[None]:
         from aiohttp import web
 
         app = web.Application()
-        app.add_routes(web.post(path_of(d.hook), functools.partial(_handle, d)) for d in webhooks)
+        app.add_routes(
+            web.post(path_of(d.hook), functools.partial(_handle, d, gate)) for d in webhooks
+        )
         runner = web.AppRunner(
             app,
             access_log=None,
@@ -87,16 +90,16 @@ def _context() -> ssl.SSLContext:
     return context
 
 
-async def _handle(declared: DeclaredWebhook, request: web.Request) -> web.Response:
+async def _handle(declared: DeclaredWebhook, gate: Gate, request: web.Request) -> web.Response:
     path, began = path_of(declared.hook), time.monotonic()
     with metrics.WEBHOOK_IN_FLIGHT.labels(path).track_inprogress():
-        response = await _respond(declared, request)
+        response = await _respond(declared, gate, request)
     metrics.WEBHOOK_SECONDS.labels(path).observe(time.monotonic() - began)
     metrics.WEBHOOK_REQUESTS.labels(path, str(response.status)).inc()
     return response
 
 
-async def _respond(declared: DeclaredWebhook, request: web.Request) -> web.Response:
+async def _respond(declared: DeclaredWebhook, gate: Gate, request: web.Request) -> web.Response:
     from aiohttp import web
 
     def refuse(status: int, why: str) -> web.Response:
@@ -115,7 +118,12 @@ async def _respond(declared: DeclaredWebhook, request: web.Request) -> web.Respo
     if reading.cancelled_caught:
         return refuse(408, f"the review did not arrive within {_BODY_SECONDS:g} s")
     try:
-        answer = await reviews.answer(declared, bytes(body))
+        # A lifespan may read objects that need converting, so conversions wait for none.
+        converting = isinstance(declared.hook, ConversionWebhook)
+        async with nullcontext(True) if converting else gate.passing() as admitted:
+            if not admitted:
+                return refuse(503, "the operator is stopping")
+            answer = await reviews.answer(declared, bytes(body))
     except reviews.MalformedReview as error:
         return refuse(400, str(error))
     return web.Response(body=msgspec.json.encode(answer), content_type="application/json")

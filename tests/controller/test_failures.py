@@ -1,9 +1,13 @@
+import contextlib
+from datetime import timedelta
+
 import pytest
 
 from ctrlpy import (
     Reconciler,
     RetryError,
     TerminalError,
+    conditions,
 )
 from ctrlpy.api.core_v1 import Event
 from ctrlpy.testing import eventually
@@ -91,3 +95,83 @@ async def test_a_failing_reconciler_of_events_makes_no_more_of_them(client, name
     await operator.settle(quiet=0.05)
     await operator.stop()
     assert [each.name for each in await client.list(Event, namespace=namespace)] == ["seed"]
+
+
+def retries_logged(caplog):
+    return [record for record in caplog.records if "retry_in" in record.msg]
+
+
+@pytest.mark.parametrize(
+    ("error", "backoff", "least", "most"),
+    [
+        (RetryError("down", delay=30), {}, 30, 36),
+        (RetryError("down", delay=timedelta(seconds=0.5)), {"first": 60}, 0.5, 0.6),
+        (ValueError(), {"first": 60, "longest": 600}, 45, 60),
+    ],
+)
+async def test_a_retry_waits_as_it_was_told(
+    error, backoff, least, most, client, namespace, operate, caplog
+):
+    async def act(*_):
+        raise error
+
+    await client.create(named(Gadget, "g", namespace))
+    await operate(Scripted(act, lambda builder: builder.backoff(**backoff)))
+    first, *_ = await eventually(lambda: retries_logged(caplog))
+    assert least <= first.msg["retry_in"] <= most
+
+
+async def test_only_the_first_of_equal_failures_has_a_traceback(client, namespace, operate, caplog):
+    async def act(_, gadget):
+        if gadget.name == "other":
+            raise KeyError(gadget.name)
+        raise OSError(gadget.name)
+
+    for name in ("a", "b", "other"):
+        await client.create(named(Gadget, name, namespace))
+    await operate(Scripted(act, lambda builder: builder.backoff(first=0.01, longest=0.02)))
+    await eventually(lambda: len(retries_logged(caplog)) > 20)
+    traced = [record.exc_info[0].__name__ for record in retries_logged(caplog) if record.exc_info]
+    assert sorted(traced) == ["KeyError", "OSError"]
+    assert max(record.msg["retry_in"] for record in retries_logged(caplog)) <= 0.02
+
+
+async def test_a_rate_limit_holds_passes_back_but_not_a_stop(client, namespace, operate):
+    for name in "abc":
+        await client.create(named(Gadget, name, namespace))
+    reconciler = Scripted(setup=lambda builder: builder.rate_limit(per_second=0.001))
+    operator = await operate(reconciler, shutdown_timeout=1000)
+    await eventually(lambda: reconciler.passes)
+    with pytest.raises(AssertionError, match="still at work"):
+        await operator.settle(quiet=0.05, timeout=0.5)
+    await operator.stop()
+    assert reconciler.passes.total() == 1
+
+
+async def test_a_failure_shows_in_the_condition_until_a_pass_succeeds(client, namespace, operate):
+    async def act(_, gadget):
+        match gadget.spec.size:
+            case 0:
+                conditions.mark_true(gadget, "Ready", reason="Synced")
+            case 1:
+                raise RetryError("the database is down")
+            case 2:
+                raise ValueError("password=hunter2")
+            case 3:
+                conditions.mark_false(gadget, "Ready", reason="Own")
+                raise ValueError
+
+    gadget = await client.create(named(Gadget, "g", namespace))
+    operator = await operate(Scripted(act, lambda builder: builder.mark_failures()), manual=True)
+    for size, expected in [
+        (0, ("True", "Synced", "")),
+        (1, ("False", "ReconcileFailed", "the database is down")),
+        (3, ("False", "Own", "")),
+        (2, ("False", "ReconcileFailed", "ValueError; see the operator's log")),
+        (4, None),
+    ]:
+        await client.patch(gadget, {"spec": {"size": size}})
+        with contextlib.suppress(RetryError, ValueError):
+            await operator.reconcile(gadget)
+        ready = conditions.get(await client.get(Gadget, *gadget.key), "Ready")
+        assert (ready and (ready.status, ready.reason, ready.message)) == expected

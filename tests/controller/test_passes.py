@@ -275,3 +275,25 @@ async def test_a_conflict_in_mid_pass_reruns_it_quietly(client, namespace, opera
     await client.create(named(Gadget, "g", namespace))
     assert (await eventually(lambda: saved))[0] == "pass 2"
     assert "pass failed" not in caplog.text
+
+
+@pytest.mark.parametrize("own", ["example.com/new", None])
+async def test_former_finalizers_are_retired(own, client, namespace, operate):
+    finalized = []
+
+    async def finalize(gadget):
+        finalized.append(gadget.name)
+
+    held = ["kopf.zalando.org/marker", "example.com/theirs"]
+    live, going = [await client.create(named(Gadget, n, namespace, finalizers=held)) for n in "ab"]
+    await client.delete(going)
+    reconciler = Scripted(finalizer=own, former_finalizers=held[:1], finalize=finalize)
+    operator = await operate(reconciler)
+    await operator.settle()
+    assert (await client.get(Gadget, *live.key)).metadata.finalizers == [
+        held[1],
+        *filter(None, [own]),
+    ]
+    assert (await client.get(Gadget, *going.key)).metadata.finalizers == held[1:]
+    assert set(finalized) == {"b"}
+    assert "Being deleted, held by example.com/theirs;" in operator.manager.report()[1].summary

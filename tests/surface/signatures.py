@@ -19,7 +19,7 @@ from ctrlpy import Model
 _MADE_BY_CTRLPY = (
     *("Admission", "Builder", "Client", "Config", "Events", "Fault", "Health"),
     *("AuditRecord", "Binaries", "Certificate", "KeyPair", "ManifestError"),
-    *("ReadOnlyClient", "Subresource", "WebhookBuilder", "Webhooks"),
+    *("ReadOnlyClient", "Subresource", "SyncClient", "WebhookBuilder", "Webhooks"),
 )
 """Users are handed these, so their constructors are not public."""
 _PROTOCOLS = (

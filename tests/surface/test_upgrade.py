@@ -8,6 +8,7 @@ import pytest
 
 from checks.stored import AS_JSON, dump, operating, restore
 from ctrlpy import Unstructured
+from ctrlpy.api.core_v1 import Service
 from ctrlpy.sandbox import Sandbox
 from ctrlpy.testing import eventually
 

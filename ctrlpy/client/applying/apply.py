@@ -12,6 +12,7 @@ from ctrlpy.client.applying.agreement import agrees, digest, digest_annotation
 from ctrlpy.client.cluster import Target
 from ctrlpy.client.reader import Reader
 from ctrlpy.client.writer import APPLY_PATCH, Write, Writer
+from ctrlpy.context import current_pass
 from ctrlpy.model import MetadataOnly, Request, Resource, Unstructured
 from ctrlpy.ownership import Ownership, record_owner, require_control
 from ctrlpy.rest import AlreadyExists, ApiError, ApiResource, Conflict
@@ -54,6 +55,9 @@ async def apply(
     gvk = obj.gvk
     if not obj.name:
         raise ValueError(f"apply {gvk.kind}: it needs a name; for generateName use create")
+    running = current_pass.get()
+    if owner and running and running.baseline and running.baseline.uid == owner.metadata.uid:
+        running.children.add(gvk)
     resource = await writer.cluster.discovery.resolve(gvk)
     wanted = placed(obj, resource, owner, ownership)
     key = Request(obj.name, wanted["metadata"].get("namespace") or "")

@@ -44,7 +44,9 @@ class Echoes:
         return outside
 
     def absorbs(self, key: Request, change: Change) -> bool:
-        """False if `change` must queue `key` now."""
+        """True if `change` is an echo, or is held until the running pass ends. Else queue `key`
+        now.
+        """
         held = self._held.get(key)
         if held is not None and len(held) < _MOST_HELD:
             held.append(change)

@@ -13,15 +13,16 @@ from ctrlpy.controller.builder import Relation, Source, Trigger
 from ctrlpy.controller.causes import cause_of
 from ctrlpy.controller.declaration import Declaration
 from ctrlpy.controller.diagnostics.history import History
-from ctrlpy.controller.retries import describe_failure
+from ctrlpy.controller.failures import describe_failure
 from ctrlpy.controller.sources import routing
 from ctrlpy.controller.sources.intake import Intake
 from ctrlpy.controller.sources.references import Referrers
 from ctrlpy.model import MetadataOnly, Request
 from ctrlpy.ownership import ByAnnotations, annotated_owner
 from ctrlpy.rest import ApiError, Backoff
-from ctrlpy.telemetry.containment import UserCode
 from ctrlpy.telemetry.logs import Logger
+from ctrlpy.usercode.containment import contained
+from ctrlpy.usercode.supervision import supervised
 
 _LONGEST_FIRST_MAPPING = 2.0
 """Seconds that the first passes wait for map functions, to run once and not twice."""
@@ -146,8 +147,7 @@ class Feed:
             async with anyio.create_task_group() as timer:
                 timer.start_soon(recover)
                 try:
-                    with UserCode():
-                        await source(enqueue)
+                    await supervised(lambda: contained(lambda: source(enqueue)), name="source")
                     self.source_errors.pop(source, None)
                     return
                 except Exception as error:

@@ -1,5 +1,6 @@
 """From a change in the cache to the keys that it concerns. User code that raises is contained."""
 
+import functools
 import inspect
 from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any
@@ -12,9 +13,10 @@ from ctrlpy.cache.informer import Change, Origin
 from ctrlpy.controller.builder import Trigger
 from ctrlpy.model import DecodeError, Request
 from ctrlpy.rest import ApiError, BadRequest, Invalid, NotFound
-from ctrlpy.telemetry.containment import UserCode
 from ctrlpy.telemetry.logs import Logger
 from ctrlpy.telemetry.tracebacks import describe_error
+from ctrlpy.usercode.containment import UserCode, contained
+from ctrlpy.usercode.supervision import supervised
 from ctrlpy.workqueue import WorkQueue
 
 Deliver = Callable[[Request, Change], None]
@@ -135,10 +137,12 @@ class Mapper:
 
     async def _call(self, entry: Entry) -> list[Request]:
         assert self._trigger.to_requests is not None
-        found = self._trigger.to_requests(entry.decode(self._trigger.kinds[entry.gvk]))
-        if inspect.isawaitable(found):
-            with anyio.fail_after(_MAP_TIMEOUT):
-                found = await found
+        mapped = self._trigger.to_requests(entry.decode(self._trigger.kinds[entry.gvk]))
+        if inspect.isawaitable(mapped):
+            call = functools.partial(contained, lambda: mapped)
+            found = await supervised(call, name="map function", timeout=_MAP_TIMEOUT)
+        else:
+            found = mapped
         requests = [found] if isinstance(found, Request) else list(found or ())
         if not all(isinstance(request, Request) for request in requests):
             raise TypeError("a map function must return Requests, such as [obj.key]")

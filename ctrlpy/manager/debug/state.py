@@ -10,9 +10,10 @@ import msgspec
 from ctrlpy.cache.cache import Cache
 from ctrlpy.cache.watch import Watch
 from ctrlpy.controller.controller import Controller
-from ctrlpy.controller.retries import describe_failure
+from ctrlpy.controller.failures import describe_failure
 from ctrlpy.controller.shards import shard_of
 from ctrlpy.manager.replica import Replica
+from ctrlpy.manager.report import held_by
 from ctrlpy.model import Request
 
 _MOST_LISTED = 50
@@ -191,4 +192,4 @@ def _now(controller: Controller, key: Request) -> str:
     obj = entry.try_decode(trigger.kinds[entry.gvk])
     if obj and trigger.where and not trigger.where(obj):
         return "the controller's `where` filter leaves it out"
-    return "waiting for a change"
+    return f"it is being deleted{held_by(entry)}" if entry.deleting else "waiting for a change"

@@ -1,8 +1,12 @@
 """Keeps what user code raises from ending more than the call that it was raised in."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from ctrlpy.telemetry.tracebacks import describe_error
+
+T = TypeVar("T")
 
 
 class UserCode:
@@ -20,7 +24,8 @@ class UserCode:
             return
         # The garbage collector closes an abandoned coroutine from outside its task.
         task = self._task
-        if task and (task.cancelling() or task is not _running_task()):
+        ending = task and (task.cancelling() or task is not _running_task())
+        if ending and not isinstance(error, SystemExit):
             return
         if isinstance(error, asyncio.CancelledError):
             raise RuntimeError("it awaited a cancelled task") from error
@@ -32,3 +37,9 @@ def _running_task() -> "asyncio.Task[object] | None":
         return asyncio.current_task()
     except RuntimeError:
         return None
+
+
+async def contained(call: Callable[[], Awaitable[T]]) -> T:
+    """Await `call()` inside `UserCode`."""
+    with UserCode():
+        return await call()

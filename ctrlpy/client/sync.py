@@ -1,0 +1,122 @@
+"""The blocking form of the client, for code that runs in a thread.
+
+Each method hands the call to the real client on the event loop, and waits for its result. The call
+keeps the thread's context, so it belongs to the same pass, dry run and Lease.
+"""
+
+import asyncio
+import functools
+import inspect
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from ctrlpy.client.client import Client
+from ctrlpy.client.readonly import ReadOnlyClient
+from ctrlpy.client.subresource import Subresource
+from ctrlpy.context import write_guard
+from ctrlpy.model import Resource
+
+P = ParamSpec("P")
+R = TypeVar("R")
+W = TypeVar("W")
+
+
+class LoopAccess:
+    """Runs coroutines on the manager's event loop, for the threads of one reconciler."""
+
+    def __init__(self) -> None:
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._thread = threading.get_ident()
+        self.guard: Callable[[], None] | None = None
+        """Guards the writes of a thread that a pass has started without its context."""
+
+    def open(self) -> None:
+        self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
+
+    def run(self, call: Callable[[], Awaitable[R]]) -> R:
+        async def guarded() -> R:
+            if write_guard.get() is None:
+                write_guard.set(self.guard)
+            return await call()
+
+        if self._loop is None or self._thread == threading.get_ident():
+            raise RuntimeError(
+                "the blocking client works only in a thread, while the manager runs: use it in "
+                "the hooks of a SyncReconciler, not in `setup`, a predicate or an async function"
+            )
+        return asyncio.run_coroutine_threadsafe(guarded(), self._loop).result()
+
+
+@dataclass(repr=False, eq=False)
+class _Blocking(Generic[W]):
+    """Wraps an object whose methods are coroutines."""
+
+    _wrapped: W
+    _loop: LoopAccess
+
+    @staticmethod
+    def _method(
+        method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]],
+    ) -> Callable[Concatenate[Any, P], R]:
+        def blocking(self: _Blocking[Any], /, *args: P.args, **keywords: P.kwargs) -> R:
+            return self._loop.run(lambda: method(self._wrapped, *args, **keywords))
+
+        # `functools.wraps` would also copy the mark that says the method is a coroutine.
+        return functools.update_wrapper(blocking, inspect.unwrap(method), updated=())
+
+
+_blocking = _Blocking._method  # noqa: SLF001 - this module's own class
+
+
+class SyncSubresource(_Blocking[Subresource]):
+    """The blocking form of `Subresource`."""
+
+    get = _blocking(Subresource.get)
+    create = _blocking(Subresource.create)
+    update = _blocking(Subresource.update)
+    patch = _blocking(Subresource.patch)
+
+
+class SyncReads(_Blocking[W]):
+    """The blocking form of `ReadOnlyClient`."""
+
+    get = _blocking(ReadOnlyClient.get)
+    find = _blocking(ReadOnlyClient.find)
+    list = _blocking(ReadOnlyClient.list)
+    keys = _blocking(ReadOnlyClient.keys)
+    served = _blocking(ReadOnlyClient.served)
+
+
+class SyncClient(SyncReads[Client]):
+    """The `client` of a `SyncReconciler`. It has the methods of `Client`, without `await`."""
+
+    create = _blocking(Client.create)
+    update = _blocking(Client.update)
+    patch = _blocking(Client.patch)
+    apply = _blocking(Client.apply)
+    delete = _blocking(Client.delete)
+    delete_all = _blocking(Client.delete_all)
+
+    @property
+    def live(self) -> SyncReads[ReadOnlyClient]:
+        """Reads that always go to the server."""
+        return SyncReads(self._wrapped.live, self._loop)
+
+    @property
+    def dry_run(self) -> bool:
+        """True in a dry run, where no write is stored."""
+        return self._wrapped.dry_run
+
+    def with_field_manager(self, name: str) -> "SyncClient":
+        """A client that shares this one's cache and connections, and writes under another name."""
+        return SyncClient(self._wrapped.with_field_manager(name), self._loop)
+
+    def subresource(self, obj: Resource, name: str) -> SyncSubresource:
+        """A subresource that has a kind of its own, such as `scale`, `token` or `eviction`."""
+        return SyncSubresource(self._wrapped.subresource(obj, name), self._loop)
+
+    def run(self, function: Callable[[Client], Awaitable[R]]) -> R:
+        """Await `function(client)` with the async client, for helpers such as `RefManager`."""
+        return self._loop.run(lambda: function(self._wrapped))
