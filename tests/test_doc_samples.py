@@ -365,6 +365,8 @@ async def plugins_page(page):
     await page.operate(page.names.BackupPlugin(), manual=True)
     await page.operate(reconciler := page.names.BackupReconciler(page.names.BackupOptions()))
     await reconciler.reconcile(page.names.Backup(spec=page.names.BackupSpec(source="db")))
+    await page.operate(pruner := page.names.PruneReconciler(), options=page.names.BackupOptions)
+    await pruner.reconcile(page.names.Backup(spec=page.names.BackupSpec(source="db")))
 
 
 @context("docs/reconcilers.md")

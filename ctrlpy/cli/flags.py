@@ -9,6 +9,7 @@ import click
 
 from ctrlpy.manager.endpoints import parse_address
 from ctrlpy.manager.lease import LeaseTimers
+from ctrlpy.manager.options import Options
 from ctrlpy.manager.sharding.shards import MOST_SHARDS
 from ctrlpy.model import Selector, SelectorError
 from ctrlpy.rest import Config
@@ -48,6 +49,7 @@ class Settings:
     disable_webhooks: Sequence[str] = ()
     webhooks: "WebhookOptions | None" = None
     lease_timers: LeaseTimers | None = None
+    options: Options | None = None
 
     def load_config(self) -> Config:
         config = Config.load(kubeconfig=self.kubeconfig, context=self.context)
@@ -72,6 +74,7 @@ class Settings:
             "health_probe_bind_address": self.health_probe_bind_address,
             "in_sandbox": self.sandbox,
             **({"lease_timers": self.lease_timers} if self.lease_timers else {}),
+            **({} if self.options is None else {"options": self.options}),
         }
 
 

@@ -13,33 +13,39 @@ from ctrlpy.cli.offline import describe_offline, offline_config
 from ctrlpy.cli.parsing import Command, Sections
 from ctrlpy.controller import Reconciler
 from ctrlpy.controller.declaration import SetupError
-from ctrlpy.manager import Plugin
+from ctrlpy.manager import Options, Plugin
 from ctrlpy.manager.manager import Part, check_part
 from ctrlpy.manager.spec import OperatorSpec
 from ctrlpy.rest import Config
 from ctrlpy.rest.errors import ConfigError
 
 
-def main(*parts: Part, args: Sequence[str] | None = None) -> NoReturn:
+def main(
+    *parts: Part,
+    args: Sequence[str] | None = None,
+    options: Options | type[Options] | None = None,
+) -> NoReturn:
     """Run reconcilers, webhooks or plugins as an operator, with the standard flags, and exit.
 
     The exit code is 0 after a clean stop, 1 after a failure and 2 for wrong usage.
 
     Args:
         args: The command line. Default: `sys.argv[1:]`.
+        options: A class whose fields become flags, or an instance that holds their defaults.
+            Reconcilers and webhooks read the result as `self.options`.
     """
     if not parts:
         _refuse("ctrlpy.main needs a reconciler or a plugin, or a webhook")
     try:
         for part in parts:
             check_part(part)
-        built = command(parts)
+        built = command(parts, options)
     except SetupError as error:
         _refuse(str(error))
     built.main(args)
 
 
-def command(parts: Sequence[Part]) -> click.Command:
+def command(parts: Sequence[Part], options: Options | type[Options] | None = None) -> click.Command:
     plugins = [part for part in parts if isinstance(part, Plugin)]
     opt_in = [plugin.name for plugin in plugins if plugin.opt_in]
     exception = f", but {', '.join(opt_in)} only in a sandbox" if opt_in else ""
@@ -53,7 +59,8 @@ def command(parts: Sequence[Part]) -> click.Command:
     # Whether a plugin has webhooks shows only in its `setup`, which needs the flags.
     may_have_webhooks = not all(isinstance(part, Reconciler) for part in parts)
     of_plugins = {f"Plugin {p.name}": list(plugin_flags.plugin_options(p)) for p in plugins}
-    taken = {name for options in of_plugins.values() for each in options for name in each.opts}
+    own = [] if options is None else list(plugin_flags.operator_options(options))
+    taken = {name for group in (own, *of_plugins.values()) for each in group for name in each.opts}
     taken |= {name for plugin in plugins for names in plugin.aliases.values() for name in names}
     built = Command(
         {
@@ -61,28 +68,47 @@ def command(parts: Sequence[Part]) -> click.Command:
             "Timers of leader election": lease_flags.lease_options(taken=taken),
             "Controllers": [choice, *flags.controller_options()],
             "Webhooks": webhook_flags.webhook_options() if may_have_webhooks else [],
+            "This operator": own,
             **of_plugins,
         },
-        functools.partial(_for_help, parts),
-        callback=functools.partial(_run, parts),
+        functools.partial(_for_help, parts, options),
+        callback=functools.partial(_run, parts, options),
         help="Run this Kubernetes operator. Each flag is also an environment variable: "
         "--log-level is CTRLPY_LOG_LEVEL.",
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
+    _require_free(own, built)
     built.add_aliases(webhook_flags.ALIASES if may_have_webhooks else {})
     for plugin in plugins:
         built.add_aliases(plugin.aliases)
     return built
 
 
-def _run(parts: Sequence[Part], /, **values: Any) -> NoReturn:
-    chosen, settings = resolve(parts, **values)
+def _require_free(own: Sequence[click.Option], built: click.Command) -> None:
+    names = ["--help", *(n for each in built.params for n in (*each.opts, *each.secondary_opts))]
+    for name in (name for each in own for name in (*each.opts, *each.secondary_opts)):
+        if names.count(name) > 1:
+            raise SetupError(
+                f"the flag {name} is taken: rename that field of the options, "
+                'or give it another flag with Annotated[..., Flag("--other-name")]'
+            )
+
+
+def _run(
+    parts: Sequence[Part], options: Options | type[Options] | None, /, **values: Any
+) -> NoReturn:
+    chosen, settings = resolve(parts, options, **values)
     _check_names(chosen, settings)
     sys.exit(session.run(chosen, settings))
 
 
 def resolve(
-    parts: Sequence[Part], /, controllers: Sequence[str], **values: Any
+    parts: Sequence[Part],
+    options: Options | type[Options] | None = None,
+    /,
+    *,
+    controllers: Sequence[str],
+    **values: Any,
 ) -> tuple[list[Part], flags.Settings]:
     """The parts that the flags choose, with their options set, and the other flags."""
     names = {field.name for field in dataclasses.fields(flags.Settings)} & values.keys()
@@ -90,6 +116,7 @@ def resolve(
         **{name: values[name] for name in names},
         webhooks=webhook_flags.chosen_options(values),
         lease_timers=lease_flags.chosen_timers(values),
+        options=None if options is None else plugin_flags.chosen_options(options, values),
     )
     if settings.sandbox and (settings.kubeconfig or settings.context):
         raise click.UsageError("--sandbox goes with neither --kubeconfig nor --context.")
@@ -132,9 +159,11 @@ def _describe_if_possible(
         return None  # The real start reports it.
 
 
-def _for_help(parts: Sequence[Part], sections: Sections) -> Sections:
+def _for_help(
+    parts: Sequence[Part], options: Options | type[Options] | None, sections: Sections
+) -> Sections:
     """Lists the names that can be disabled, and drops the webhook flags if there is no webhook."""
-    if (spec := _describe_if_possible(parts, offline_config())) is None:
+    if (spec := _describe_if_possible(parts, offline_config(), options=options)) is None:
         return sections
     switches = spec.switches
     known = {

@@ -1,4 +1,4 @@
-"""The flags that come from a plugin's options."""
+"""The flags that come from the options of a plugin, or of the operator itself."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,15 +9,36 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from ctrlpy.cli.flags import comma_list, option
-from ctrlpy.manager import Flag, Plugin
+from ctrlpy.manager import Flag, Options, Plugin
 from ctrlpy.manager.manager import given_options, options_type, set_options
+from ctrlpy.manager.options import class_of
 
 
 def plugin_options(plugin: Plugin[Any]) -> Iterator[click.Option]:
+    return _flags(options_type(plugin), given_options(plugin), plugin.name)
+
+
+def operator_options(options: Options | type[Options]) -> Iterator[click.Option]:
+    return _flags(class_of(options), options if isinstance(options, Options) else None, None)
+
+
+def configure(plugin: Plugin[Any], values: Mapping[str, Any]) -> None:
+    """Lay the flags that were given over the plugin's options."""
+    set_options(plugin, _read(options_type(plugin), given_options(plugin), plugin.name, values))
+
+
+def chosen_options(options: Options | type[Options], values: Mapping[str, Any]) -> Options:
+    """The operator's own options, with the flags that were given laid over them."""
+    return _read(class_of(options), options if isinstance(options, Options) else None, None, values)
+
+
+def _flags(
+    model: type[Options], preset: Options | None, plugin: str | None
+) -> Iterator[click.Option]:
     """Their values stay text, and None if not given: pydantic converts, checks and defaults."""
-    for name, flag, field in _fields(plugin):
+    for name, flag, field in _fields(model, plugin):
         default = field.get_default(call_default_factory=True)
-        if (preset := given_options(plugin)) is not None:
+        if preset is not None:
             default = getattr(preset, name)
         shown = ",".join(map(str, default)) if isinstance(default, list | tuple) else default
         help = " ".join((field.description or "").split())
@@ -33,26 +54,28 @@ def plugin_options(plugin: Plugin[Any]) -> Iterator[click.Option]:
             yield option(flag, help, key=key, metavar=metavar)
 
 
-def configure(plugin: Plugin[Any], values: Mapping[str, Any]) -> None:
-    """Lay the flags that were given over the plugin's options."""
-    flags = {name: flag for name, flag, _ in _fields(plugin)}
+def _read(
+    model: type[Options], options: Options | None, plugin: str | None, values: Mapping[str, Any]
+) -> Options:
+    flags = {name: flag for name, flag, _ in _fields(model, plugin)}
     given = {n: values[_key(f)] for n, f in flags.items() if values[_key(f)] not in (None, [])}
-    options = given_options(plugin)
     preset = {} if options is None else options.model_dump(exclude_unset=True)
     try:
-        set_options(plugin, options_type(plugin).model_validate(preset | given))
+        return model.model_validate(preset | given)
     except ValidationError as error:
+        whole = plugin or model.__name__
         faults = [
-            f"{flags[str(fault['loc'][0])] if fault['loc'] else plugin.name}: {fault['msg']}"
+            f"{flags[str(fault['loc'][0])] if fault['loc'] else whole}: {fault['msg']}"
             for fault in error.errors()
         ]
         raise click.UsageError("; ".join(faults).replace("Value error, ", "")) from None
 
 
-def _fields(plugin: Plugin[Any]) -> Iterator[tuple[str, str, FieldInfo]]:
-    for name, field in options_type(plugin).model_fields.items():
+def _fields(model: type[Options], plugin: str | None) -> Iterator[tuple[str, str, FieldInfo]]:
+    prefix = "--" if plugin is None else f"--{plugin}-"
+    for name, field in model.model_fields.items():
         chosen = next((mark.name for mark in field.metadata if isinstance(mark, Flag)), None)
-        yield name, chosen or f"--{plugin.name}-{name.replace('_', '-')}", field
+        yield name, chosen or prefix + name.replace("_", "-"), field
 
 
 def _key(flag: str) -> str:

@@ -22,7 +22,7 @@ from ctrlpy.controller.permissions import Permission
 from ctrlpy.manager import endpoints
 from ctrlpy.manager.health import Health
 from ctrlpy.manager.lease import LeaseTimers
-from ctrlpy.manager.options import Options, OptionsT
+from ctrlpy.manager.options import Options, OptionsT, class_of, hand_over
 from ctrlpy.manager.replica import Runnable
 from ctrlpy.manager.report import ObjectState, report
 from ctrlpy.manager.runtime import Runtime
@@ -106,6 +106,8 @@ class Manager:
         in_sandbox: Tells plugins that no real cluster is behind `config`.
         timers: Those of connections, requests and watches.
         lease_timers: Those of leader election.
+        options: The operator's own settings, or their class for its defaults. Each reconciler and
+            webhook gets them as `self.options`, unless it has an `options` of another class.
     """
 
     def __init__(
@@ -131,6 +133,7 @@ class Manager:
         in_sandbox: bool = False,
         timers: Timers | None = None,
         lease_timers: LeaseTimers | None = None,
+        options: Options | type[Options] | None = None,
     ) -> None:
         for fault in _faults(namespaces, namespace_selector, concurrency, shards, leader_elect):
             raise SetupError(fault)
@@ -156,6 +159,9 @@ class Manager:
             leader_election_id or "", leader_election_namespace or config.namespace
         )
         self._concurrency = concurrency
+        if options is not None and not isinstance(options, Options):
+            options = class_of(options)()
+        self._operator_options = options
         self._webhook_options = webhooks
         self._webhooks: WebhookRuntime | None = None
         self._setting_up: list[Plugin[Any]] = []
@@ -204,6 +210,8 @@ class Manager:
         self._require_not_run()
         check_part(part)
         self._spec.parts.append(part)
+        if self._operator_options is not None and not isinstance(part, Plugin):
+            hand_over(self._operator_options, part)
         if isinstance(part, Plugin):
             self._add_plugin(part, switch)
         elif isinstance(part, Reconciler):

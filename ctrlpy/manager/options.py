@@ -1,11 +1,18 @@
-"""A plugin's settings, from which its flags are made."""
+"""The settings of an operator or a plugin, from which its flags are made."""
+
+import inspect
 
 from pydantic import BaseModel, ConfigDict
 from typing_extensions import TypeVar
 
+from ctrlpy.controller.declaration import SetupError
+
 
 class Options(BaseModel):
-    """A plugin's settings. Each field, with its docstring, becomes `--<plugin>-<field>`."""
+    """The settings of an operator or a plugin.
+
+    Each field, with its docstring, becomes a flag: `--<field>`, or a plugin's `--<plugin>-<field>`.
+    """
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True
@@ -22,3 +29,19 @@ class Flag:
 
 
 OptionsT = TypeVar("OptionsT", bound=Options, default=Options)
+
+
+def class_of(options: Options | type[Options]) -> type[Options]:
+    """Raises `SetupError` for anything but an `Options` class or an instance of one."""
+    found = options if isinstance(options, type) else type(options)
+    if not issubclass(found, Options):
+        raise SetupError(
+            f"options takes a subclass of ctrlpy.Options, or an instance, not {found.__name__}"
+        )
+    return found
+
+
+def hand_over(options: Options, part: object) -> None:
+    """Set `part.options`, unless the part uses that name for something of another class."""
+    if type(inspect.getattr_static(part, "options", options)) is type(options):
+        vars(part)["options"] = options

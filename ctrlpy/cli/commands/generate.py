@@ -1,7 +1,7 @@
 """`ctrlpy generate crds`, `deploy` and `models`."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -77,8 +77,9 @@ def crds(
     from ctrlpy.cli.commands.staging import stage
     from ctrlpy.codegen.needs import defined_crds
 
-    def write(parts: Sequence["Part"], args: Sequence[str]) -> None:
-        spec, _ = stage(parts, args, name=name, namespace=install_namespace)
+    def write(parts: Sequence["Part"], args: Sequence[str], keywords: Mapping[str, Any]) -> None:
+        options = keywords.get("options")
+        spec, _ = stage(parts, args, options, name=name, namespace=install_namespace)
         if not (found := defined_crds(spec)):
             raise click.ClickException(f"{target.text} defines no kind of its own.")
         emit(_yaml("crds", found), output, check=check)
@@ -121,8 +122,9 @@ def deploy(
     from ctrlpy.cli.commands.staging import stage
     from ctrlpy.codegen.deploy import manifests_for
 
-    def write(parts: Sequence["Part"], args: Sequence[str]) -> None:
-        spec, staged_name = stage(parts, args, name=name, namespace=install_namespace)
+    def write(parts: Sequence["Part"], args: Sequence[str], keywords: Mapping[str, Any]) -> None:
+        options = keywords.get("options")
+        spec, staged_name = stage(parts, args, options, name=name, namespace=install_namespace)
         objects = manifests_for(
             spec,
             name=staged_name,

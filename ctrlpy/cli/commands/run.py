@@ -1,7 +1,7 @@
 """`ctrlpy run`."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NoReturn
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
@@ -41,7 +41,7 @@ def run(reload: bool, target: Program, flags: Sequence[str]) -> None:
     target.run(rest, operate)
 
 
-def operate(parts: Sequence["Part"], args: Sequence[str]) -> NoReturn:
+def operate(parts: Sequence["Part"], args: Sequence[str], keywords: Mapping[str, Any]) -> NoReturn:
     from ctrlpy.cli.operator import main
 
-    main(*parts, args=args)
+    main(*parts, args=args, **keywords)

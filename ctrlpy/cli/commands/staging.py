@@ -8,6 +8,7 @@ import click
 from ctrlpy.cli import operator
 from ctrlpy.cli.flags import Settings
 from ctrlpy.cli.offline import describe_offline, offline_config
+from ctrlpy.manager import Options
 from ctrlpy.manager.manager import Part, check_part
 from ctrlpy.manager.spec import OperatorSpec
 
@@ -23,10 +24,15 @@ _NOT_FOR_A_POD = {
 
 
 def stage(
-    parts: Sequence[Part], args: Sequence[str], *, name: str | None, namespace: str | None
+    parts: Sequence[Part],
+    args: Sequence[str],
+    options: Options | type[Options] | None = None,
+    *,
+    name: str | None,
+    namespace: str | None,
 ) -> tuple[OperatorSpec, str]:
     """The operator as it will run in its Pod, and the name of its Deployment."""
-    chosen, settings = read_flags(parts, args)
+    chosen, settings = read_flags(parts, args, options)
     for field, why in _NOT_FOR_A_POD.items():
         if getattr(settings, field):
             flag = f"--{field.replace('_', '-')}"
@@ -42,17 +48,19 @@ def stage(
     return spec, name
 
 
-def read_flags(parts: Sequence[Part], args: Sequence[str]) -> tuple[list[Part], Settings]:
+def read_flags(
+    parts: Sequence[Part], args: Sequence[str], options: Options | type[Options] | None = None
+) -> tuple[list[Part], Settings]:
     """What an operator would make of this command line in an empty environment."""
     if not parts:
         raise click.ClickException("ctrlpy.main needs a reconciler, a plugin or a webhook.")
     for part in parts:
         check_part(part)
-    command = operator.command(parts)
+    command = operator.command(parts, options)
     for parameter in command.params:
         parameter.envvar = None
     try:
         context = command.make_context(None, list(args))
     except click.UsageError as error:
         raise click.UsageError(error.format_message()) from None
-    return operator.resolve(parts, **context.params)
+    return operator.resolve(parts, options, **context.params)

@@ -6,9 +6,9 @@ import os
 import runpy
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
@@ -17,7 +17,8 @@ import ctrlpy
 if TYPE_CHECKING:
     from ctrlpy.manager.manager import Part
 
-Action = Callable[[Sequence["Part"], Sequence[str]], object]
+Action = Callable[[Sequence["Part"], Sequence[str], Mapping[str, Any]], object]
+"""Takes the parts, the command line and the other keywords that `ctrlpy.main` was given."""
 
 
 class Program:
@@ -47,17 +48,19 @@ class Program:
         raise self._no_module()
 
     def run(self, flags: Sequence[str], action: Action) -> NoReturn:
-        """Run it as Python would, with `action(parts, args)` in place of `ctrlpy.main`, and exit.
+        """Run it as Python would, with `action` in place of `ctrlpy.main`, and exit.
 
         The action runs while the target is `__main__`, where its models' docstrings are looked up.
         """
         self.source_folder()
         called = False
 
-        def intercept(*parts: "Part", args: Sequence[str] | None = None) -> NoReturn:
+        def intercept(
+            *parts: "Part", args: Sequence[str] | None = None, **keywords: Any
+        ) -> NoReturn:
             nonlocal called
             called = True
-            action(parts, sys.argv[1:] if args is None else args)
+            action(parts, sys.argv[1:] if args is None else args, keywords)
             sys.exit(0)
 
         real, ctrlpy.main = ctrlpy.main, intercept
