@@ -1,6 +1,5 @@
 """The timers of leader election, under the flags that Kubernetes' own components have."""
 
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from typing import Any
@@ -9,16 +8,13 @@ import click
 
 from ctrlpy.cli.flags import option
 from ctrlpy.manager import LeaseTimers
+from ctrlpy.model.duration import nanoseconds
 
 _HELP = {
     "lease_duration": "How long a standby waits on an unchanged Lease.",
     "renew_deadline": "How long the leader acts without a renewal.",
     "retry_period": "The time between renewals.",
 }
-# Go takes both the micro sign and the Greek letter mu.
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3}
-_SECONDS |= {"s": 1, "m": 60, "h": 3600}
-_TERM = rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_SECONDS)})"
 
 
 def lease_options(*, taken: Collection[str]) -> list[click.Option]:
@@ -55,6 +51,7 @@ def _flag(timer: str) -> str:
 def _seconds(_context: object, _param: object, text: str | None) -> float | None:
     if text is None:
         return None
-    if not re.fullmatch(rf"\+?(?:{_TERM})+", text.strip()):
-        raise click.BadParameter(f"write a duration such as 15s, 500ms or 1m30s, not {text!r}")
-    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_TERM, text))
+    try:
+        return nanoseconds(text.strip()) / 10**9
+    except ValueError as error:
+        raise click.BadParameter(f"{error}, not {text!r}") from None

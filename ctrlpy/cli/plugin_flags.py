@@ -1,6 +1,8 @@
 """The flags that come from the options of a plugin, or of the operator itself."""
 
+import contextlib
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
@@ -12,6 +14,7 @@ from ctrlpy.cli.flags import comma_list, option
 from ctrlpy.manager import Flag, Options, Plugin
 from ctrlpy.manager.manager import given_options, options_type, set_options
 from ctrlpy.manager.options import class_of
+from ctrlpy.model import Duration
 
 
 def plugin_options(plugin: Plugin[Any]) -> Iterator[click.Option]:
@@ -49,6 +52,8 @@ def _flags(
             yield option(flag, help, key=key, metavar="LIST", multiple=True, callback=comma_list)
         elif bool in types:
             yield option(f"{flag}/--no-{flag[2:]}", help, key=key, default=None)
+        elif Duration in types or timedelta in types:
+            yield option(flag, help, key=key, metavar="DURATION")
         else:
             metavar = "PATH" if Path in types else "N" if int in types or float in types else "TEXT"
             yield option(flag, help, key=key, metavar=metavar)
@@ -61,7 +66,7 @@ def _read(
     given = {n: values[_key(f)] for n, f in flags.items() if values[_key(f)] not in (None, [])}
     preset = {} if options is None else options.model_dump(exclude_unset=True)
     try:
-        return model.model_validate(preset | given)
+        return _validate(model, preset | given)
     except ValidationError as error:
         whole = plugin or model.__name__
         faults = [
@@ -69,6 +74,27 @@ def _read(
             for fault in error.errors()
         ]
         raise click.UsageError("; ".join(faults).replace("Value error, ", "")) from None
+
+
+def _validate(model: type[Options], values: dict[str, Any]) -> Options:
+    """A plain `timedelta` also takes Go's spelling, but only for a text that pydantic refuses."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        refused = {f["loc"][0] for f in error.errors() if f["type"] == "time_delta_parsing"}
+        if not refused:
+            raise
+    return model.model_validate(
+        {name: _as_duration(value) if name in refused else value for name, value in values.items()}
+    )
+
+
+def _as_duration(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_as_duration(each) for each in value]
+    with contextlib.suppress(TypeError, ValueError):
+        return Duration(value)
+    return value
 
 
 def _fields(model: type[Options], plugin: str | None) -> Iterator[tuple[str, str, FieldInfo]]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter
 
+from ctrlpy.model import duration
 from ctrlpy.model.encoding import encode_value
 
 Json = dict[str, Any]
@@ -20,6 +21,7 @@ _PLAIN: dict[object, Json] = {
     float: {"type": "number"},
     bytes: {"type": "string", "format": "byte"},
     datetime: {"type": "string", "format": "date-time"},
+    duration.Duration: {"type": "string", "pattern": duration.PATTERN},
 }
 _SERVER_FORMATS = ("date", "date-time", "email", "ipv4", "ipv6", "uri", "uuid")
 _LENGTH_OF = {"array": "Items", "object": "Properties"}

@@ -15,7 +15,7 @@ from ctrlpy.codegen.scalars import Json
 from ctrlpy.model import Condition, Model, ObjectMeta, Resource, Unstructured
 from ctrlpy.model.annotations import own_annotations
 from ctrlpy.model.base import wire_name
-from ctrlpy.model.encoding import encode_value
+from ctrlpy.model.encoding import encode_durations, encode_value, holds_durations
 from ctrlpy.model.markers import (
     Column,
     KeepUnknown,
@@ -228,7 +228,8 @@ def _field(model: type[Model], name: str, field: FieldInfo, place: _Place) -> Js
 def _default(field: FieldInfo) -> Any:
     if field.default_factory_takes_validated_data:
         return None
-    default = encode_value(field.get_default(call_default_factory=True))
+    encode = encode_durations if holds_durations(field.annotation) else encode_value
+    default = encode(field.get_default(call_default_factory=True))
     if isinstance(field.default, set | frozenset):
         return sorted(default)
     # A factory of a single value, such as the time, is there to give a new one each time.

@@ -2,6 +2,7 @@
 
 from ctrlpy.model.base import Model
 from ctrlpy.model.decoding import DecodeError
+from ctrlpy.model.duration import Duration
 from ctrlpy.model.markers import (
     Column,
     KeepUnknown,
@@ -34,6 +35,7 @@ __all__ = [
     "Condition",
     "DecodeError",
     "Definition",
+    "Duration",
     "GroupVersionKind",
     "IntOrString",
     "KeepUnknown",

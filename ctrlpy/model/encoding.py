@@ -6,13 +6,15 @@ pydantic's own dump cannot leave out an untouched default and still see an edit 
 import base64
 import enum
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, ClassVar, TypeAlias, get_args
 
 import msgspec
 from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
+from ctrlpy.model.duration import Duration
 from ctrlpy.model.scalars import MICROSECONDS
 from ctrlpy.model.standins import StandIn
 
@@ -81,6 +83,8 @@ def encode_value(value: Any) -> Any:
         return encode_value(value.wire_form())
     if isinstance(value, datetime):
         return _timestamp(value, "auto")
+    if isinstance(value, Duration):
+        return str(value)
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     if isinstance(value, enum.Enum):
@@ -126,14 +130,35 @@ def _is_micro_time(annotation: object) -> bool:
     return annotation is MICROSECONDS or any(map(_is_micro_time, get_args(annotation)))
 
 
+def encode_durations(value: Any) -> Any:
+    """Arithmetic on a `Duration` gives a plain `timedelta`, whose ISO form the CRD would refuse."""
+    if isinstance(value, StandIn):
+        value = value.wire_form()
+    if isinstance(value, Mapping):
+        return {key: encode_durations(each) for key, each in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [encode_durations(each) for each in value]
+    return encode_value(Duration(value) if isinstance(value, timedelta) else value)
+
+
+def holds_durations(annotation: object) -> bool:
+    return annotation is Duration or any(map(holds_durations, get_args(annotation)))
+
+
+def _encoder_of(field: FieldInfo) -> Callable[[Any], Any]:
+    if any(map(_is_micro_time, (field.annotation, *field.metadata))):
+        return _encode_micro_time
+    if holds_durations(field.annotation):
+        return encode_durations
+    return _encode_bytes if holds_bytes(field.annotation) else encode_value
+
+
 def _plan(cls: type[WireModel]) -> tuple[_Slot, ...]:
     if not cls.__pydantic_fields_complete__:
         cls.model_rebuild()
     slots = []
     for name, field in cls.__pydantic_fields__.items():
-        micro = any(map(_is_micro_time, (field.annotation, *field.metadata)))
-        plain = _encode_bytes if holds_bytes(field.annotation) else encode_value
-        encode = _encode_micro_time if micro else plain
+        encode = _encoder_of(field)
         fixed = not field.is_required() and not field.default_factory_takes_validated_data
         default = encode(field.get_default(call_default_factory=True)) if fixed else None
         slots.append((name, field.alias or name, default, encode))

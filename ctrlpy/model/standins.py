@@ -3,9 +3,14 @@
 Each reads as an ordinary value of the declared type, and is written back as it came.
 """
 
+import contextlib
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, Self
+
+from pydantic_core import to_jsonable_python
+
+from ctrlpy.model.duration import Duration
 
 _BEYOND_PYTHON = re.compile(r"(-0001|0000|10000)-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z")
 
@@ -48,6 +53,13 @@ class _Time(StandIn, datetime):
         return (*super().__reduce_ex__(protocol), vars(self))
 
 
+class _Span(StandIn, Duration):
+    """Go's spelling, such as `720h`, in a field that is a plain `timedelta`."""
+
+    def wire_form(self) -> Any:
+        return str(self)
+
+
 def stand_in(fault_type: str, value: Any) -> StandIn | None:
     """The stand-in for a value that pydantic refused with this type of error, if there is one."""
     if value is None and fault_type == "datetime_type":
@@ -55,6 +67,9 @@ def stand_in(fault_type: str, value: Any) -> StandIn | None:
     if value is None:
         nil = {"list_type": _NilList, "dict_type": _NilMap, "bytes_type": _NilBytes}.get(fault_type)
         return nil() if nil else None
+    if fault_type == "time_delta_parsing" and isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            return _Span(value)
     is_time = fault_type.startswith("datetime_") and isinstance(value, str)
     if is_time and _BEYOND_PYTHON.fullmatch(value):
         return _Time.of(datetime.max if value[0] == "1" else datetime.min, value)  # noqa: DTZ901
@@ -65,4 +80,6 @@ def placeholder(value: StandIn) -> Any:
     """JSON of the same type, which holds the stand-in's place during validation."""
     if isinstance(value, datetime):
         return value.isoformat()
+    if isinstance(value, timedelta):
+        return to_jsonable_python(value)
     return "" if isinstance(value, bytes) else value

@@ -1,5 +1,6 @@
 """An operator's own flags, given as `options=`."""
 
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 import ctrlpy
-from ctrlpy import Flag, Manager, Options, Plugin, Reconciler, SetupError
+from ctrlpy import Duration, Flag, Manager, Options, Plugin, Reconciler, SetupError
 from ctrlpy.api.core_v1 import ConfigMap
 from ctrlpy.cli import commands
 from ctrlpy.cli.offline import offline_config
@@ -140,3 +141,20 @@ async def test_operate_takes_them(operate, client, namespace):
     operator = await operate(NoteReconciler(), options=Settings(greeting="hi"), manual=True)
     await operator.reconcile(await client.create(named(ConfigMap, "a", namespace)))
     assert (await client.get(ConfigMap, "a", namespace)).data == {"greeting": "hi"}
+
+
+def test_durations_are_written_as_in_go(start, capsys):
+    class Timing(Options):
+        every: Duration = Duration("5m")
+        grace: Duration = Duration("1s")
+        keep: timedelta = timedelta(0)
+        steps: list[timedelta] = []
+
+    args = ["--every=90s", "--keep=720h", "--steps=PT1H,5m"]
+    start(part := NoteReconciler(), args=args, options=Timing(grace="60s"))
+    assert (str(part.options.every), str(part.options.grace)) == ("90s", "60s")
+    assert part.options.keep == timedelta(days=30)
+    assert part.options.steps == [timedelta(hours=1), timedelta(minutes=5)]
+    assert start(NoteReconciler(), args=["--every=90"], options=Timing) == 2
+    assert "--every: write a duration such as" in capsys.readouterr().err
+    assert start(NoteReconciler(), args=["--keep=soon"], options=Timing) == 2
