@@ -4,20 +4,24 @@ import enum
 import inspect
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, overload
+
+from typing_extensions import TypeVar
 
 from ctrlpy.cache.watch import WatchScope
-from ctrlpy.controller.permissions import Permission
+from ctrlpy.controller.permissions import Permission, Verb, VerbList
 from ctrlpy.model import GroupVersionKind, Labels, MetadataOnly, Request, Resource, Selector
 from ctrlpy.model.resource import gvk_of
 from ctrlpy.ownership import ByReference, Ownership
 
 K = TypeVar("K", bound=Resource)
+R = TypeVar("R", bound=Resource, default=Any)
 
 Kinds: TypeAlias = type[K] | Sequence[type[K]]
 """A kind, or several versions of it in order of preference, of which one is used."""
 MapFunction: TypeAlias = Callable[[K], Iterable[Request] | Awaitable[Iterable[Request]]]
-References: TypeAlias = Callable[[Any], Iterable[str | Request | None]]
+NamesOf: TypeAlias = Callable[[R], Iterable[str | Request | None]]
+References: TypeAlias = NamesOf[Any]
 IndexFunction: TypeAlias = Callable[[Any], Iterable[Hashable]]
 Source: TypeAlias = Callable[[Callable[[Request], None]], Awaitable[None]]
 
@@ -56,7 +60,7 @@ class Declared:
     permissions: list[Permission] = field(default_factory=list)
 
 
-class Builder:
+class Builder(Generic[R]):
     """Given to `Reconciler.setup`, to declare what starts a pass. Its methods share these options:
 
     - `namespace`, `labels`, `fields` narrow what the server sends and the cache holds. `namespace`
@@ -65,7 +69,8 @@ class Builder:
     - `when(old, new)` picks updates. Creations, deletions and the start of a deletion always count.
     - `optional` lets the controller run while the kind is not installed. Reads then find nothing.
 
-    Pass `MetadataOnly.of(kind)` to cache metadata alone.
+    Pass `MetadataOnly.of(kind)` to cache metadata alone. Annotate it as `Builder[Widget]`, with the
+    reconciled kind, to have a type checker look into the functions that `references` is given.
     """
 
     def __init__(self, declared: Declared | None = None) -> None:
@@ -112,6 +117,32 @@ class Builder:
             _trigger(Relation.OWNED, kind, namespace, labels, fields, **options)
         )
 
+    @overload
+    def references(
+        self,
+        kind: type[K],
+        names: NamesOf[R],
+        *,
+        where: Callable[[K], bool] | None = None,
+        when: Callable[[K, K], bool] | None = None,
+        namespace: str | None = None,
+        labels: Labels | None = None,
+        fields: str = "",
+        optional: bool = False,
+    ) -> None: ...
+    @overload
+    def references(
+        self,
+        kind: Kinds[K],
+        names: NamesOf[R],
+        *,
+        where: Callable[[K], bool] | None = None,
+        when: Callable[[K, K], bool] | None = None,
+        namespace: str | None = None,
+        labels: Labels | None = None,
+        fields: str = "",
+        optional: bool = False,
+    ) -> None: ...
     def references(
         self,
         kind: Kinds[K],
@@ -184,6 +215,24 @@ class Builder:
         """
         self._declared.sources.append(run)
 
+    @overload
+    def needs(
+        self,
+        kind: type[Resource],
+        *verbs: Verb,
+        subresource: str | None = None,
+        namespace: str | None = None,
+        names: Sequence[str] = (),
+    ) -> None: ...
+    @overload
+    def needs(
+        self,
+        kind: type[Resource],
+        *verbs: *VerbList,
+        subresource: str | None = None,
+        namespace: str | None = None,
+        names: Sequence[str] = (),
+    ) -> None: ...
     def needs(
         self,
         kind: type[Resource],

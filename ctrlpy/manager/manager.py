@@ -7,7 +7,7 @@ imported only once a webhook shows up, so that other operators do not pay for it
 import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, cast, overload
 
 from ctrlpy.client import Client
 from ctrlpy.client.cluster import Cluster
@@ -18,7 +18,7 @@ from ctrlpy.controller import Reconciler
 from ctrlpy.controller.builder import Kinds
 from ctrlpy.controller.controller import Controller
 from ctrlpy.controller.declaration import SetupError
-from ctrlpy.controller.permissions import Permission
+from ctrlpy.controller.permissions import Permission, Verb, VerbList
 from ctrlpy.manager import endpoints
 from ctrlpy.manager.health import Health
 from ctrlpy.manager.lease import LeaseTimers
@@ -237,6 +237,24 @@ class Manager:
             runtime = self._runtime
             (runtime.leaders_runnables if leader_only else runtime.runnables).append(run)
 
+    @overload
+    def needs(
+        self,
+        kind: type[Resource],
+        *verbs: Verb,
+        subresource: str | None = None,
+        namespace: str | None = None,
+        names: Sequence[str] = (),
+    ) -> None: ...
+    @overload
+    def needs(
+        self,
+        kind: type[Resource],
+        *verbs: *VerbList,
+        subresource: str | None = None,
+        namespace: str | None = None,
+        names: Sequence[str] = (),
+    ) -> None: ...
     def needs(
         self,
         kind: type[Resource],

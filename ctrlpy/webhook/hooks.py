@@ -1,8 +1,8 @@
 """What the author of a webhook writes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal
+from typing import Any, Generic, Literal, overload
 
 from typing_extensions import TypeVar
 
@@ -10,6 +10,7 @@ from ctrlpy.api.authentication_v1 import UserInfo
 from ctrlpy.client import Client
 from ctrlpy.controller.builder import Builder, Declared, Kinds
 from ctrlpy.controller.naming import give_name
+from ctrlpy.controller.permissions import Verb, VerbList
 from ctrlpy.model import Labels, Resource
 from ctrlpy.telemetry.logs import Logger
 
@@ -18,14 +19,30 @@ T_co = TypeVar("T_co", bound=Resource, covariant=True, default=Any)
 
 
 class Denied(Exception):
-    """Refuses the request. Whoever made it sees the message, and `code` as the HTTP status."""
+    """Refuses the request. Whoever made it sees the message, and `code` as the HTTP status.
 
-    def __init__(self, message: str, *, code: int = 403) -> None:
+    `fields` says what is wrong with each field, as in `{"spec.size": "must be even"}`. It turns the
+    code 403 into 422, Invalid, for which kubectl lists the fields in place of the message.
+    """
+
+    _field_errors: Sequence[tuple[str, str]] = ()
+
+    def __init__(
+        self, message: str, *, code: int = 403, fields: Mapping[str, str] | None = None
+    ) -> None:
         if not 400 <= code <= 599:
             raise ValueError(f"the code of a denial must be from 400 to 599, not {code}")
+        if not isinstance(fields, Mapping | None):
+            raise TypeError('fields maps paths to messages: {"spec.size": "must be even"}')
         super().__init__(message)
-        self.code = code
+        self._field_errors = [(str(path), str(why)) for path, why in (fields or {}).items()]
+        self.code = 422 if fields and code == 403 else code
         """The HTTP status."""
+
+
+def field_errors(denial: Denied) -> Sequence[tuple[str, str]]:
+    """The path and the message of each."""
+    return denial._field_errors
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +87,24 @@ class WebhookBuilder:
         """Watch a kind on every replica, so that reading it costs no request."""
         self._builder.caches(kind, namespace=namespace, labels=labels, fields=fields)
 
+    @overload
+    def needs(
+        self,
+        kind: type[Resource],
+        *verbs: Verb,
+        subresource: str | None = None,
+        namespace: str | None = None,
+        names: Sequence[str] = (),
+    ) -> None: ...
+    @overload
+    def needs(
+        self,
+        kind: type[Resource],
+        *verbs: *VerbList,
+        subresource: str | None = None,
+        namespace: str | None = None,
+        names: Sequence[str] = (),
+    ) -> None: ...
     def needs(
         self,
         kind: type[Resource],

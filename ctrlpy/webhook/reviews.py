@@ -2,6 +2,7 @@
 
 import base64
 import traceback
+from collections.abc import Callable
 from typing import Any, Generic, Literal, TypeVar
 
 import anyio
@@ -27,6 +28,7 @@ from ctrlpy.webhook.hooks import (
     MutatingWebhook,
     ValidatingWebhook,
     Webhook,
+    field_errors,
 )
 from ctrlpy.webhook.secrecy import scrub
 
@@ -144,13 +146,30 @@ async def _admit(
         return scrub(text, (request.object, request.old_object, obj and obj.to_dict()))
 
     if denial:
-        status = {"code": denial.code, "message": safe(str(denial))}
-        response = {"allowed": False, "status": status | {"reason": _REASONS.get(denial.code, "")}}
+        response = {"allowed": False, "status": _status(denial, request, safe)}
     hook.log.debug(
         "reviewed", operation=request.operation, object=subject, allowed=response["allowed"]
     )
     # The API server drops a warning that holds a line break.
     return response | {"warnings": [" ".join(safe(text).split()) for text in warnings]}
+
+
+def _status(denial: Denied, request: _AdmissionRequest, safe: Callable[[str], str]) -> Json:
+    reason = _REASONS.get(denial.code, "")
+    status: Json = {"code": denial.code, "reason": reason, "message": safe(str(denial))}
+    if errors := [(safe(path), safe(why)) for path, why in field_errors(denial)]:
+        # Most clients show only the message, while kubectl shows only the causes.
+        status["message"] += ": " + "; ".join(f"{path}: {why}" for path, why in errors)
+        status["details"] = {
+            "group": request.kind.group,
+            "kind": request.kind.kind,
+            "name": request.name,
+            "causes": [
+                {"reason": "FieldValueInvalid", "field": path, "message": why}
+                for path, why in errors
+            ],
+        }
+    return status
 
 
 def _only_lets_go(request: _AdmissionRequest) -> bool:
