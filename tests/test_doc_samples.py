@@ -289,7 +289,23 @@ async def from_controller_runtime_page(page):
 
 @context("docs/from-kopf.md")
 async def from_kopf_page(page):
+    calls = []
+
+    async def record(_volume, **sizes):
+        calls.append(sizes)
+
+    page.give(storage=types.SimpleNamespace(resize=record, allocate=record, format=record))
+    page.monkeypatch.setitem(sys.modules, "handlers", types.ModuleType("handlers"))
     yield
+    volume = page.names.Volume(spec=page.names.VolumeSpec(size=2))
+    for _ in range(3):
+        await page.names.ResizeReconciler().reconcile(volume)
+        await page.names.ProvisionReconciler().reconcile(volume)
+    assert (calls, volume.status.steps) == (
+        [{"old": None, "new": 2}, {}, {}],
+        ["allocate", "format"],
+    )
+
     operator = await page.operate(page.names.WidgetReconciler(), manual=True)
     widget = widget_in(page.namespace)
     widget.metadata.finalizers = ["kopf.zalando.org/KopfFinalizerMarker"]

@@ -39,12 +39,12 @@ async def open_api_client(
     client: Any = client_class(Configuration(host=cluster.server))
     async with client:
         await client.rest_client.close()
-        client.rest_client.pool_manager = _BridgeSession(cluster, credentials, timers, before_send)
+        client.rest_client.pool_manager = BridgeSession(cluster, credentials, timers, before_send)
         yield client
 
 
-class _BridgeSession:
-    """The part of `aiohttp.ClientSession` that kubernetes-asyncio calls."""
+class BridgeSession:
+    """The part of `aiohttp.ClientSession` that kubernetes-asyncio and kopf call."""
 
     def __init__(
         self,
@@ -66,6 +66,14 @@ class _BridgeSession:
             max_field_size=MAX_HEADER_BYTES,
             middlewares=[self._ask_before_writing, _keep_token_private],
         )
+
+    @property
+    def headers(self) -> CIMultiDict[str]:
+        return self._session.headers
+
+    @property
+    def closed(self) -> bool:
+        return self._session.closed
 
     async def close(self) -> None:
         await self._session.close()

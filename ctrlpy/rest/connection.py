@@ -11,7 +11,7 @@ import anyio
 
 from ctrlpy.rest.attempts import Attempts, Response
 from ctrlpy.rest.backoff import Backoff
-from ctrlpy.rest.bridge import open_api_client
+from ctrlpy.rest.bridge import BridgeSession, open_api_client
 from ctrlpy.rest.config import Config
 from ctrlpy.rest.credentials import Credentials, Identity
 from ctrlpy.rest.errors import ApiError, ConnectionFailed, Unauthorized
@@ -188,6 +188,11 @@ class Connection:
             websocket=websocket,
             before_send=before_send,
         )
+
+    def session(self, *, before_send: Callable[[], None]) -> BridgeSession:
+        """What another library can use as its aiohttp session. The caller closes it."""
+        self._require_open("open a session")
+        return BridgeSession(self.config._cluster, self._credentials, self.timers, before_send)
 
     def drop_idle(self) -> None:
         """Drop the pooled connections, so that the next request cannot go out on a silent one."""

@@ -44,7 +44,7 @@ else:
     @kopf.on.create("example.com", "v1", "widgets")
     @kopf.on.update("example.com", "v1", "widgets", field="spec")
     async def sync_widget(
-        name: str, namespace: str, body: Any, old: Any, patch: Any, memo: Any, **_: Any
+        name: str, namespace: Any, body: Any, old: Any, patch: Any, memo: Any, **_: Any
     ) -> None:
         child = {"metadata": {"name": name}, "data": body.spec["data"]}
         if old is None:
