@@ -10,6 +10,7 @@ import click
 from ctrlpy.manager.endpoints import parse_address
 from ctrlpy.manager.lease import LeaseTimers
 from ctrlpy.manager.manager import LifespanArgument
+from ctrlpy.manager.options import Options
 from ctrlpy.manager.sharding.shards import MOST_SHARDS
 from ctrlpy.model import Selector, SelectorError
 from ctrlpy.rest import Config
@@ -50,6 +51,7 @@ class Settings:
     webhooks: "WebhookOptions | None" = None
     lease_timers: LeaseTimers | None = None
     lifespan: LifespanArgument | None = None
+    options: Options | None = None
 
     def load_config(self) -> Config:
         config = Config.load(kubeconfig=self.kubeconfig, context=self.context)
@@ -75,6 +77,7 @@ class Settings:
             "in_sandbox": self.sandbox,
             "lifespan": self.lifespan,
             **({"lease_timers": self.lease_timers} if self.lease_timers else {}),
+            **({} if self.options is None else {"options": self.options}),
         }
 
 

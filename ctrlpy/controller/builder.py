@@ -6,20 +6,24 @@ import math
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, overload
+
+from typing_extensions import TypeVar
 
 from ctrlpy.cache.watch import WatchScope
-from ctrlpy.controller.permissions import Permission
+from ctrlpy.controller.permissions import Permission, Verb, VerbList
 from ctrlpy.model import GroupVersionKind, Labels, MetadataOnly, Request, Resource, Selector
 from ctrlpy.model.resource import gvk_of
 from ctrlpy.ownership import ByReference, Ownership
 
 K = TypeVar("K", bound=Resource)
+R = TypeVar("R", bound=Resource, default=Any)
 
 Kinds: TypeAlias = type[K] | Sequence[type[K]]
 """A kind, or several versions of it in order of preference, of which one is used."""
 MapFunction: TypeAlias = Callable[[K], Iterable[Request] | Awaitable[Iterable[Request]]]
-References: TypeAlias = Callable[[Any], Iterable[str | Request | None]]
+NamesOf: TypeAlias = Callable[[R], Iterable[str | Request | None]]
+References: TypeAlias = NamesOf[Any]
 IndexFunction: TypeAlias = Callable[[Any], Iterable[Hashable]]
 ObjectTask: TypeAlias = Callable[[Any, Callable[[], None]], Awaitable[object]]
 Source: TypeAlias = Callable[[Callable[[Request], None]], Awaitable[None]]
@@ -75,7 +79,7 @@ class Declared:
     failure_condition: str | None = None
 
 
-class Builder:
+class Builder(Generic[R]):
     """Given to `Reconciler.setup`, to declare what starts a pass. Its methods share these options:
 
     - `namespace`, `labels`, `fields` narrow what the server sends and the cache holds. `namespace`
@@ -84,7 +88,8 @@ class Builder:
     - `when(old, new)` picks updates. Creations, deletions and the start of a deletion always count.
     - `optional` lets the controller run while the kind is not installed. Reads then find nothing.
 
-    Pass `MetadataOnly.of(kind)` to cache metadata alone.
+    Pass `MetadataOnly.of(kind)` to cache metadata alone. Annotate it as `Builder[Widget]`, with the
+    reconciled kind, to have a type checker look into the functions that `references` is given.
     """
 
     def __init__(self, declared: Declared | None = None) -> None:
@@ -131,6 +136,32 @@ class Builder:
             _trigger(Relation.OWNED, kind, namespace, labels, fields, **options)
         )
 
+    @overload
+    def references(
+        self,
+        kind: type[K],
+        names: NamesOf[R],
+        *,
+        where: Callable[[K], bool] | None = None,
+        when: Callable[[K, K], bool] | None = None,
+        namespace: str | None = None,
+        labels: Labels | None = None,
+        fields: str = "",
+        optional: bool = False,
+    ) -> None: ...
+    @overload
+    def references(
+        self,
+        kind: Kinds[K],
+        names: NamesOf[R],
+        *,
+        where: Callable[[K], bool] | None = None,
+        when: Callable[[K, K], bool] | None = None,
+        namespace: str | None = None,
+        labels: Labels | None = None,
+        fields: str = "",
+        optional: bool = False,
+    ) -> None: ...
     def references(
         self,
         kind: Kinds[K],
@@ -203,7 +234,7 @@ class Builder:
         """
         self._declared.sources.append(run)
 
-    def task(self, run: ObjectTask) -> None:
+    def task(self, run: Callable[[R, Callable[[], None]], Awaitable[object]]) -> None:
         """Keep `async def run(obj, request_pass)` running for each object.
 
         It starts after the object's first pass. It is cancelled before `finalize`, and when this
@@ -214,7 +245,7 @@ class Builder:
             raise TypeError("a task must be an `async def`, since a thread cannot be stopped")
         self._declared.tasks.append(run)
 
-    def every(self, interval: float | timedelta, run: Callable[[Any], object]) -> None:
+    def every(self, interval: float | timedelta, run: Callable[[R], object]) -> None:
         """Call `run(obj)` for each object after its first pass, and then at this interval.
 
         Changes do not set it off. It gets the latest state of the object, and its edits are saved.
@@ -244,6 +275,24 @@ class Builder:
         """
         self._declared.failure_condition = condition
 
+    @overload
+    def needs(
+        self,
+        kind: type[Resource],
+        *verbs: Verb,
+        subresource: str | None = None,
+        namespace: str | None = None,
+        names: Sequence[str] = (),
+    ) -> None: ...
+    @overload
+    def needs(
+        self,
+        kind: type[Resource],
+        *verbs: *VerbList,
+        subresource: str | None = None,
+        namespace: str | None = None,
+        names: Sequence[str] = (),
+    ) -> None: ...
     def needs(
         self,
         kind: type[Resource],

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, cast, overload
 
 from ctrlpy.client import Client
 from ctrlpy.client.cluster import Cluster
@@ -20,13 +20,13 @@ from ctrlpy.controller.builder import Kinds
 from ctrlpy.controller.controller import Controller
 from ctrlpy.controller.declaration import SetupError
 from ctrlpy.controller.naming import keep_inherited
-from ctrlpy.controller.permissions import Permission
+from ctrlpy.controller.permissions import Permission, Verb, VerbList
 from ctrlpy.controller.reconciler import AnyReconciler
 from ctrlpy.manager import endpoints
 from ctrlpy.manager.health import Health
 from ctrlpy.manager.lease import LeaseTimers
 from ctrlpy.manager.lifespans import Lifespan, binding, lifespan_of
-from ctrlpy.manager.options import Options, OptionsT
+from ctrlpy.manager.options import Options, OptionsT, class_of, hand_over
 from ctrlpy.manager.replica import Runnable
 from ctrlpy.manager.report import ObjectState, report
 from ctrlpy.manager.runtime import Runtime
@@ -124,6 +124,8 @@ class Manager:
         lease_timers: Those of leader election.
         lifespan: Like `Reconciler.lifespan`, and entered before all others. A function that
             returns the context manager, and may take this manager as its argument.
+        options: The operator's own settings, or their class for its defaults. Each reconciler and
+            webhook gets them as `self.options`, unless it has an `options` of another class.
     """
 
     def __init__(
@@ -150,6 +152,7 @@ class Manager:
         timers: Timers | None = None,
         lease_timers: LeaseTimers | None = None,
         lifespan: LifespanArgument | None = None,
+        options: Options | type[Options] | None = None,
     ) -> None:
         for fault in _faults(namespaces, namespace_selector, concurrency, shards, leader_elect):
             raise SetupError(fault)
@@ -175,6 +178,9 @@ class Manager:
             leader_election_id or "", leader_election_namespace or config.namespace
         )
         self._concurrency = concurrency
+        if options is not None and not isinstance(options, Options):
+            options = class_of(options)()
+        self._operator_options = options
         self._webhook_options = webhooks
         self._webhooks: WebhookRuntime | None = None
         self._setting_up: list[Plugin[Any]] = []
@@ -225,6 +231,8 @@ class Manager:
         self._require_not_run()
         check_part(part)
         self._spec.parts.append(part)
+        if self._operator_options is not None and not isinstance(part, Plugin):
+            hand_over(self._operator_options, part)
         if isinstance(part, Plugin):
             self._add_plugin(part, switch)
         elif isinstance(part, Reconciler | SyncReconciler):
@@ -247,12 +255,28 @@ class Manager:
         """
         self._require_not_run()
         if name is None or self._spec.switches.allow_runnable(name):
-            runtime, call = (
-                self._runtime,
-                functools.partial(supervised, run, name=name or "runnable"),
-            )
+            runtime = self._runtime
+            call = functools.partial(supervised, run, name=name or "runnable")
             (runtime.leaders_runnables if leader_only else runtime.runnables).append(call)
 
+    @overload
+    def needs(
+        self,
+        kind: type[Resource],
+        *verbs: Verb,
+        subresource: str | None = None,
+        namespace: str | None = None,
+        names: Sequence[str] = (),
+    ) -> None: ...
+    @overload
+    def needs(
+        self,
+        kind: type[Resource],
+        *verbs: *VerbList,
+        subresource: str | None = None,
+        namespace: str | None = None,
+        names: Sequence[str] = (),
+    ) -> None: ...
     def needs(
         self,
         kind: type[Resource],
