@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ctrlpy import conditions, finalizers, owners, predicates
     from ctrlpy.cli.operator import main
-    from ctrlpy.client import Client, PlannedWrite, ReadOnlyClient, Subresource
+    from ctrlpy.client import (
+        Client,
+        ExecError,
+        ExecResult,
+        PlannedWrite,
+        ReadOnlyClient,
+        Subresource,
+    )
     from ctrlpy.controller import Builder, Reconciler, Result, RetryError, SetupError, TerminalError
     from ctrlpy.events import Events
     from ctrlpy.manager import (
@@ -95,6 +102,8 @@ __all__ = [
     "DecodeError",
     "Definition",
     "Events",
+    "ExecError",
+    "ExecResult",
     "Expired",
     "Flag",
     "Forbidden",

@@ -1,11 +1,11 @@
-"""Whether a Deployment, StatefulSet or DaemonSet is ready, and what it waits for if not."""
+"""Whether a Deployment, StatefulSet, DaemonSet or Job is ready, and what it waits for if not."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from ctrlpy.model import Resource
 
-__all__ = ["Readiness", "health", "readiness"]
+__all__ = ["Readiness", "has_failed", "health", "readiness"]
 
 _REPLICA_COUNTS = {
     "current": "replicas",
@@ -49,16 +49,29 @@ def readiness(
 
     With `updated=False`, pods of an older revision count too. With `allow_empty=False`, a
     workload that wants no pods is not ready. None stands for a workload that does not exist.
+
+    A Job is ready once it is complete, whatever the options. `has_failed` tells if it never will be.
     """
     if workload is None:
         return Readiness("the workload does not exist")
+    if workload.kind == "Job":
+        return _result(workload, _awaited_of_job(workload.to_dict()))
     if workload.kind not in ("Deployment", "StatefulSet", "DaemonSet"):
-        raise TypeError(f"{workload} is not a Deployment, StatefulSet or DaemonSet")
+        raise TypeError(f"{workload} is not a Deployment, StatefulSet, DaemonSet or Job")
     data = workload.to_dict()
     spec, status = data.get("spec") or {}, data.get("status") or {}
     if not _observed(workload, status):
         return _result(workload, _UNOBSERVED)
     return _result(workload, _awaited(workload.kind, spec, status, updated, allow_empty))
+
+
+def has_failed(job: Resource | None) -> bool:
+    """Whether a Job has failed for good. Some of its pods may still be terminating."""
+    if job is None:
+        return False
+    if job.kind != "Job":
+        raise TypeError(f"{job} is not a Job, and only a Job fails for good; use readiness()")
+    return _failure(_true_conditions(job.to_dict())) is not None
 
 
 def health(workload: Resource | None) -> Readiness:
@@ -88,6 +101,33 @@ def _observed(workload: Resource, status: dict[str, Any]) -> bool:
 
 def _result(workload: Resource, awaited: str | None) -> Readiness:
     return Readiness(f"{workload}: {awaited}" if awaited else "")
+
+
+def _true_conditions(data: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    items = (data.get("status") or {}).get("conditions") or ()
+    return {item.get("type"): item for item in items if item.get("status") == "True"}
+
+
+def _failure(conditions: dict[str, dict[str, Any]]) -> str | None:
+    if item := conditions.get("Failed") or conditions.get("FailureTarget"):
+        return str(item.get("message") or item.get("reason") or "no reason given")
+    return None
+
+
+def _awaited_of_job(data: dict[str, Any]) -> str | None:
+    spec, status = data.get("spec") or {}, data.get("status") or {}
+    conditions = _true_conditions(data)
+    if why := _failure(conditions):
+        return f"failed: {why}"
+    if "Complete" in conditions:
+        return None
+    if spec.get("suspend"):
+        return "suspended"
+    active, succeeded, failed = (
+        status.get(name) or 0 for name in ("active", "succeeded", "failed")
+    )
+    wanted = spec.get("completions") or 1
+    return f"running: {succeeded} of {wanted} pods have succeeded, {active} active, {failed} failed"
 
 
 def _awaited(

@@ -2,7 +2,8 @@
 
 from ctrlpy.client.client import Client
 from ctrlpy.client.plan import PlannedWrite
+from ctrlpy.client.pods.commands import ExecError, ExecResult
 from ctrlpy.client.readonly import ReadOnlyClient
 from ctrlpy.client.subresource import Subresource
 
-__all__ = ["Client", "PlannedWrite", "ReadOnlyClient", "Subresource"]
+__all__ = ["Client", "ExecError", "ExecResult", "PlannedWrite", "ReadOnlyClient", "Subresource"]

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias, TypeVar, cast
 
 from ctrlpy.cache.entry import Entry
@@ -15,6 +16,10 @@ from ctrlpy.client.dry_run.cluster import DryRunCluster, DryRunReader
 from ctrlpy.client.dry_run.writer import DryRunWriter
 from ctrlpy.client.follow import follow
 from ctrlpy.client.plan import plan_in_force
+from ctrlpy.client.pods.access import MAX_BYTES, PodAccess
+from ctrlpy.client.pods.commands import ExecResult, execute
+from ctrlpy.client.pods.forwarding import port_forward
+from ctrlpy.client.pods.logs import logs
 from ctrlpy.client.reader import Reader
 from ctrlpy.client.readonly import ReadOnlyClient
 from ctrlpy.client.subresource import Subresource
@@ -275,6 +280,96 @@ class Client(ReadOnlyClient):
         Raises when the watch keeps failing, so that the caller can fetch new credentials.
         """
         await follow(self._cluster, kind, on_change, namespace, Selector.parse(labels), fields)
+
+    @must_be_awaited
+    async def logs(
+        self,
+        pod: Resource,
+        *,
+        container: str | None = None,
+        follow: bool = False,
+        previous: bool = False,
+        tail: int | None = None,
+        since: float | timedelta | None = None,
+        timestamps: bool = False,
+        on_line: Callable[[str], object] | None = None,
+        max_bytes: int = MAX_BYTES,
+        timeout: float | None = None,
+    ) -> str:
+        """A container's log. If `pod` has a UID and was replaced, raises `NotFound`.
+
+        Args:
+            follow: Go on until the container ends.
+            previous: Read the log of the container's run before its last restart.
+            tail: Begin this many lines before the end.
+            since: Begin this many seconds ago.
+            timestamps: Begin each line with its time.
+            on_line: Gets each line as it arrives, without its newline. The result is then empty.
+            max_bytes: Having to hold more than this raises `TooLarge`.
+            timeout: Seconds for the whole call, after which it raises `TimeoutError`.
+        """
+        access = PodAccess(self._cluster, _native(pod), "read the log of")
+        options = {
+            "container": container,
+            "follow": follow,
+            "previous": previous,
+            "tail_lines": tail,
+            "timestamps": timestamps,
+        }
+        return await logs(
+            access, options, since=since, on_line=on_line, max_bytes=max_bytes, timeout=timeout
+        )
+
+    @must_be_awaited
+    async def exec(
+        self,
+        pod: Resource,
+        command: Sequence[str],
+        *,
+        container: str | None = None,
+        stdin: str | bytes | None = None,
+        check: bool = True,
+        on_stdout: Callable[[bytes], object] | None = None,
+        on_stderr: Callable[[bytes], object] | None = None,
+        max_bytes: int = MAX_BYTES,
+        timeout: float | None = None,
+    ) -> ExecResult:
+        """Run a command in a container, with no shell. It counts as a write.
+
+        Raises `ConnectionFailed` if the exit code never came, and `NotFound` if `pod` has a UID
+        and was replaced.
+
+        Args:
+            stdin: The command's whole input. Text is sent as UTF-8.
+            check: Raise `ExecError` unless the exit code is 0.
+            on_stdout: Gets each piece of stdout as it arrives, in place of the result.
+            on_stderr: The same for stderr.
+            max_bytes: More output than this in the result raises `TooLarge`.
+            timeout: Seconds for the whole call, after which it raises `TimeoutError`. Kubernetes
+                does not stop the command.
+        """
+        return await execute(
+            PodAccess(self._cluster, _native(pod), "exec in"),
+            command,
+            container=container,
+            stdin=stdin,
+            check=check,
+            on_stdout=on_stdout,
+            on_stderr=on_stderr,
+            max_bytes=max_bytes,
+            timeout=timeout,
+        )
+
+    def port_forward(
+        self, pod: Resource, port: int
+    ) -> AbstractAsyncContextManager[tuple[str, int]]:
+        """For `async with`: a loopback host and port that lead to the Pod's. It counts as a write.
+
+        A connection that fails, as to a closed port, is reset. If the block then raises, the
+        cause is raised in place of that error.
+        """
+        access = PodAccess(self._cluster, _native(pod), f"forward to port {port} of")
+        return port_forward(access, port)
 
     def api_client(self, *, websocket: bool = False) -> AbstractAsyncContextManager["ApiClient"]:
         """A kubernetes-asyncio `ApiClient` on the same, renewed credentials, for `async with`.

@@ -163,7 +163,7 @@ class Attempts:
             self._silence.drop_idle()
             if not exchange.answered:
                 self._count(0, call.method)
-        why = exchange.failure or _describe_network_error(cause)
+        why = exchange.failure or describe_network_error(cause)
         return ConnectionFailed(f"{call.action}: {why} (server {self._host})")
 
     def _count(self, status: int, method: str) -> None:
@@ -198,7 +198,7 @@ def _is_framed(response: aiohttp.ClientResponse) -> bool:
     return "Content-Length" in response.headers or "Transfer-Encoding" in response.headers
 
 
-def _describe_network_error(error: BaseException) -> str:
+def describe_network_error(error: BaseException) -> str:
     """What went wrong, without the URLs and headers that aiohttp's own messages carry."""
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return f"the proxy answered HTTP {error.status}"

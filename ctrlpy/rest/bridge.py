@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import re
+import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,13 @@ if TYPE_CHECKING:
     from kubernetes_asyncio.client import ApiClient
 
 _ACTION = "request through kubernetes-asyncio"
+_KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+
+
+class UpgradeRefused(aiohttp.WSServerHandshakeError):
+    """aiohttp's error for a refused websocket, with the answer that says why."""
+
+    body = b""
 
 
 @asynccontextmanager
@@ -58,13 +66,13 @@ class _BridgeSession:
         self._timers = timers
         self._before_send = before_send or (lambda: None)
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(limit=0, socket_factory=_probing_socket),
             timeout=aiohttp.ClientTimeout(total=timers.request, connect=timers.connect),
             cookie_jar=aiohttp.DummyCookieJar(),
             read_bufsize=1 << 22,
             max_headers=MAX_HEADERS,
             max_field_size=MAX_HEADER_BYTES,
-            middlewares=[self._ask_before_writing, _keep_token_private],
+            middlewares=[self._ask_before_writing, _keep_token_private, _read_refusal],
         )
 
     async def close(self) -> None:
@@ -144,6 +152,37 @@ class _Opening:
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self._websocket.close()
+
+
+def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """A stream may be quiet for hours, so only the kernel's probes can tell that it is dead.
+
+    Websocket pings would not do: the server answers none while a command leaves its stdin unread.
+    """
+    probing = socket.socket(*address[:3])
+    probing.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEPALIVE.items():
+        if hasattr(socket, name):
+            probing.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return probing
+
+
+async def _read_refusal(
+    request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp would drop the body of a refused upgrade unread."""
+    response = await handler(request)
+    if "Upgrade" not in request.headers or response.status < 400:
+        return response
+    refusal = UpgradeRefused(
+        response.request_info,
+        (),
+        status=response.status,
+        message="Invalid response status",
+        headers=response.headers,
+    )
+    refusal.body = await response.read()
+    raise refusal
 
 
 def _forget_headers(error: aiohttp.ClientResponseError) -> None:
