@@ -50,7 +50,7 @@ def readiness(
     With `updated=False`, pods of an older revision count too. With `allow_empty=False`, a
     workload that wants no pods is not ready. None stands for a workload that does not exist.
 
-    A Job is ready once it is complete, whatever the options. `has_failed` tells if it never will be.
+    A Job is ready once it is complete, whatever the options. See also `has_failed`.
     """
     if workload is None:
         return Readiness("the workload does not exist")

@@ -32,6 +32,8 @@ from tests.pages import PAGES, ROOT, blocks
 from tests.widgets import named
 
 CONTEXTS = {}
+ON_A_NODE = ROOT / "docs/pods.md"
+"""Its samples need containers, so tests/e2e/test_pods_api.py runs them."""
 POD = {"containers": [{"name": "main", "image": "web:1"}]}
 WORKLOAD = {
     "selector": {"matchLabels": {"app": "web"}},
@@ -153,7 +155,11 @@ async def check(samples):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if any(language == "python" for language, _, _ in blocks(page))],
+    [
+        page
+        for page in PAGES
+        if page != ON_A_NODE and any(language == "python" for language, _, _ in blocks(page))
+    ],
     ids=lambda page: str(page.relative_to(ROOT)),
 )
 async def test_every_sample_runs(page, samples_of):

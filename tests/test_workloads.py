@@ -2,6 +2,7 @@ import pytest
 
 from ctrlpy import workloads
 from ctrlpy.api.apps_v1 import DaemonSet, Deployment, StatefulSet
+from ctrlpy.api.batch_v1 import Job
 from ctrlpy.api.core_v1 import Pod
 from ctrlpy.model import Unstructured
 
@@ -92,3 +93,32 @@ def test_an_absent_workload_is_not_ready_and_another_kind_is_refused():
     assert not workloads.readiness(None) and not workloads.health(None)
     with pytest.raises(TypeError, match="not a Deployment"):
         workloads.readiness(Pod())
+    with pytest.raises(TypeError, match="not a Job"):
+        workloads.has_failed(workload(Deployment))
+    assert not workloads.has_failed(None)
+
+
+@pytest.mark.parametrize(
+    ("spec", "reported", "awaited"),
+    [
+        ({}, {"Complete": "True"}, ""),
+        ({"suspend": True}, {"Complete": "True"}, ""),
+        ({}, {"Failed": "True"}, "failed: why"),
+        ({}, {"FailureTarget": "True"}, "failed: why"),
+        ({"suspend": True}, {}, "suspended"),
+        ({"completions": 3}, {"Suspended": "False", "Failed": "False"}, "running: 1 of 3 pods"),
+        ({}, {"SuccessCriteriaMet": "True"}, "running: 1 of 1 pods"),
+    ],
+)
+def test_a_job_is_ready_once_it_is_complete(spec, reported, awaited):
+    items = [{"type": type, "status": value, "message": "why"} for type, value in reported.items()]
+    job = Job.from_dict(
+        {
+            "metadata": {"name": "a", "namespace": "ns", "generation": 2},
+            "spec": {"template": {}, **spec},
+            "status": {"succeeded": 1, "failed": 1, "conditions": items},
+        }
+    )
+    state = workloads.readiness(job)
+    assert state.message.startswith(f"Job ns/a: {awaited}") if awaited else state
+    assert workloads.has_failed(job) == awaited.startswith("failed")

@@ -89,7 +89,8 @@ async def read_log(
                 ),
             )
         async with response:
-            if response.status != 200:
+            # A Pod that has no node yet answers 204.
+            if response.status not in (200, 204):
                 with _our_errors(action):
                     body = await response.read()
                 raise error_from_response(

@@ -167,7 +167,7 @@ class _Forwarder:
 
 
 def _reset(writer: asyncio.StreamWriter) -> None:
-    """End a connection that is still open with a reset, which no reader takes for a whole answer."""
+    """Reset a connection that is still open, so that no reader takes its answer for whole."""
     if not writer.is_closing():
         with suppress(OSError):
             linger = struct.pack("ii", 1, 0)
