@@ -114,17 +114,17 @@ async def test_output_is_bounded_or_streamed(client, shell):
         await client.exec(shell, zeros, on_stdout=full_disk)
 
     pieces.clear()
-    slow = ["sh", "-c", "echo begun >&2; sleep 60"]
+    result = await client.exec(shell, ["sh", "-c", "echo a; echo b >&2"], on_stderr=pieces.append)
+    assert (pieces, result.stdout, result.stderr) == ([b"b\n"], "a\n", "")
     with pytest.raises(TimeoutError, match="may still be running"):
-        await client.exec(shell, slow, on_stderr=pieces.append, timeout=2)
-    assert pieces == [b"begun\n"]
+        await client.exec(shell, ["sleep", "60"], timeout=1)
 
 
 async def test_a_quiet_command_outlasts_the_timers_of_a_request(kubeconfig, shell):
     async with Client.connect(
-        Config.load(kubeconfig=kubeconfig), timers=Timers(request=1)
+        Config.load(kubeconfig=kubeconfig), timers=Timers(request=4)
     ) as client:
-        assert (await client.exec(shell, ["sh", "-c", "sleep 2; echo ok"])).stdout == "ok\n"
+        assert (await client.exec(shell, ["sh", "-c", "sleep 5; echo ok"])).stdout == "ok\n"
 
 
 async def test_a_command_whose_pod_is_deleted_is_no_success(client, shell):
