@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ctrlpy import conditions, finalizers, owners, predicates
     from ctrlpy.cli.operator import main
-    from ctrlpy.client import Client, PlannedWrite, ReadOnlyClient, Subresource, SyncClient
+    from ctrlpy.client import (
+        Client,
+        ExecError,
+        ExecResult,
+        PlannedWrite,
+        ReadOnlyClient,
+        Subresource,
+        SyncClient,
+    )
     from ctrlpy.controller import (
         Builder,
         Reconciler,
@@ -106,6 +114,8 @@ __all__ = [
     "Definition",
     "Duration",
     "Events",
+    "ExecError",
+    "ExecResult",
     "Expired",
     "Flag",
     "Forbidden",

@@ -32,6 +32,8 @@ from tests.pages import PAGES, ROOT, blocks
 from tests.widgets import named
 
 CONTEXTS = {}
+ON_A_NODE = ROOT / "docs/pods.md"
+"""Its samples need containers, so tests/e2e/test_pods_api.py runs them."""
 POD = {"containers": [{"name": "main", "image": "web:1"}]}
 WORKLOAD = {
     "selector": {"matchLabels": {"app": "web"}},
@@ -153,7 +155,11 @@ async def check(samples):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if any(language == "python" for language, _, _ in blocks(page))],
+    [
+        page
+        for page in PAGES
+        if page != ON_A_NODE and any(language == "python" for language, _, _ in blocks(page))
+    ],
     ids=lambda page: str(page.relative_to(ROOT)),
 )
 async def test_every_sample_runs(page, samples_of):
@@ -218,6 +224,42 @@ async def client_page(page):
     yield
     await page.names.protect(page.client, await page.create(Secret))
     assert finalizers.has(await page.client.get(Secret, "a", page.namespace), "example.com/in-use")
+
+
+@context("docs/outside-systems.md")
+async def outside_systems_page(page):
+    class Broker:
+        down = True
+
+        def connect(self):
+            return contextlib.nullcontext(self)
+
+        async def declare_queue(self, name):
+            if self.down:
+                raise ConnectionError
+
+        async def back_up(self, name):
+            pass
+
+        async def alarms(self, name):
+            yield
+
+        def ensure_bucket(self, name):
+            return f"s3://{name}"
+
+    page.give(broker=(broker := Broker()), storage=broker)
+    yield
+    names = page.names
+    queues = await page.operate(names.QueueReconciler(), manual=True)
+    widget = await page.client.create(widget_in(page.namespace))
+    with pytest.raises(ctrlpy.RetryError):
+        await queues.reconcile(widget)
+    broker.down = False
+    await queues.reconcile(widget)
+    await (await page.operate(names.BucketReconciler(), names.MonitoredReconciler())).settle()
+    assert (await page.client.get(Secret, *widget.key)).data == {"url": b"s3://a"}
+    stored = await page.client.get(Widget, *widget.key)
+    assert all(conditions.is_true(stored, each) for each in ("Ready", "BackedUp"))
 
 
 @context("docs/conditions.md")

@@ -8,7 +8,9 @@ import asyncio
 import functools
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
@@ -36,6 +38,30 @@ class LoopAccess:
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
 
     def run(self, call: Callable[[], Awaitable[R]]) -> R:
+        return self._submit(call).result()
+
+    @contextmanager
+    def enter(self, make: Callable[[], AbstractAsyncContextManager[R]]) -> Iterator[R]:
+        """One task on the loop stays inside the context for as long as the thread does."""
+        entered, leave = Future[R](), Future[None]()
+
+        async def hold() -> None:
+            async with make() as value:
+                entered.set_result(value)
+                await asyncio.shield(asyncio.wrap_future(leave))
+
+        holding = self._submit(hold)
+        try:
+            either: list[Future[Any]] = [entered, holding]
+            wait(either, return_when=FIRST_COMPLETED)
+            if entered.done():
+                yield entered.result()
+        finally:
+            leave.set_result(None)
+            # A broken context explains whatever the block has raised because of it.
+            holding.result()
+
+    def _submit(self, call: Callable[[], Awaitable[R]]) -> Future[R]:
         async def guarded() -> R:
             if write_guard.get() is None:
                 write_guard.set(self.guard)
@@ -46,7 +72,7 @@ class LoopAccess:
                 "the blocking client works only in a thread, while the manager runs: use it in "
                 "the hooks of a SyncReconciler, not in `setup`, a predicate or an async function"
             )
-        return asyncio.run_coroutine_threadsafe(guarded(), self._loop).result()
+        return asyncio.run_coroutine_threadsafe(guarded(), self._loop)
 
 
 @dataclass(repr=False, eq=False)
@@ -66,8 +92,19 @@ class _Blocking(Generic[W]):
         # `functools.wraps` would also copy the mark that says the method is a coroutine.
         return functools.update_wrapper(blocking, inspect.unwrap(method), updated=())
 
+    @staticmethod
+    def _context(
+        method: Callable[Concatenate[Any, P], AbstractAsyncContextManager[R]],
+    ) -> Callable[Concatenate[Any, P], AbstractContextManager[R]]:
+        def blocking(
+            self: _Blocking[Any], /, *args: P.args, **keywords: P.kwargs
+        ) -> AbstractContextManager[R]:
+            return self._loop.enter(lambda: method(self._wrapped, *args, **keywords))
 
-_blocking = _Blocking._method  # noqa: SLF001 - this module's own class
+        return functools.update_wrapper(blocking, method)
+
+
+_blocking, _blocking_context = _Blocking._method, _Blocking._context  # noqa: SLF001 - our own
 
 
 class SyncSubresource(_Blocking[Subresource]):
@@ -98,6 +135,9 @@ class SyncClient(SyncReads[Client]):
     apply = _blocking(Client.apply)
     delete = _blocking(Client.delete)
     delete_all = _blocking(Client.delete_all)
+    logs = _blocking(Client.logs)
+    exec = _blocking(Client.exec)
+    port_forward = _blocking_context(Client.port_forward)
 
     @property
     def live(self) -> SyncReads[ReadOnlyClient]:
