@@ -31,6 +31,7 @@ class Permission:
     namespace: str | None = None
     names: tuple[str, ...] = ()
     cluster_scoped: bool = False
+    kind: str = ""
 
     @classmethod
     def of(
@@ -59,4 +60,5 @@ class Permission:
             namespace=None if cluster_scoped else namespace,
             names=tuple(names),
             cluster_scoped=cluster_scoped,
+            kind=gvk_of(kind).kind,
         )

@@ -39,11 +39,12 @@ def _is_set(reconciler: AnyReconciler, member: str) -> bool:
 
 
 def unwatched_children(declaration: Declaration, children: Iterable[GroupVersionKind]) -> set[str]:
-    """The kinds among `children` whose changes start no pass."""
-    watched = {
-        (gvk.group, gvk.kind)
-        for trigger in declaration.triggers
-        if trigger.relation is Relation.OWNED or trigger.to_requests or trigger.references
-        for gvk in trigger.kinds
-    }
-    return {gvk.kind for gvk in children if (gvk.group, gvk.kind) not in watched}
+    """The kinds among `children` whose changes start no pass.
+
+    Whoever declares the rights over a kind with `needs` has chosen not to watch it.
+    """
+    known = {(each.group, each.kind) for each in declaration.permissions if "patch" in each.verbs}
+    for trigger in declaration.triggers:
+        if trigger.relation is Relation.OWNED or trigger.to_requests or trigger.references:
+            known |= {(gvk.group, gvk.kind) for gvk in trigger.kinds}
+    return {gvk.kind for gvk in children if (gvk.group, gvk.kind) not in known}
