@@ -26,3 +26,7 @@ def is_copy(uid: str, server: str, key: Request) -> bool:
     """Whether the object with this UID is known to belong somewhere else."""
     places = _places.get(hash(uid))
     return places is not None and hash((server, key)) not in places
+
+
+def is_known(uid: str) -> bool:
+    return hash(uid) in _places

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from ctrlpy.cache import origins
 from ctrlpy.client.cluster import Target
-from ctrlpy.client.reader import Reader
+from ctrlpy.client.reader import Filter, Reader
 from ctrlpy.client.writer import Write
-from ctrlpy.model import Resource
+from ctrlpy.model import Resource, Selector
 from ctrlpy.rest import ApiError, Conflict, Forbidden, Invalid, NotFound
 
 R = TypeVar("R")
@@ -22,6 +23,20 @@ def intended_uid(obj: Resource, target: Target, server: str) -> str:
     """The UID that the written object must have. Empty for a new object, and for a copy."""
     uid = obj.metadata.uid
     return "" if not uid or origins.is_copy(uid, server, target.key) else uid
+
+
+async def turns_out_a_copy(reader: Reader, target: Target, uid: str) -> bool:
+    """Look for a UID that this client has not read. Another library may have read its object."""
+    if origins.is_known(uid):
+        return False
+    for namespace in (None, target.key.namespace):
+        with suppress(Forbidden):
+            everything = Filter(namespace, Selector(), "", None, None)
+            entries = await reader.select(target.resource.gvk, everything, metadata_only=True)
+            if source := next((entry for entry in entries if entry.uid == uid), None):
+                origins.note(uid, reader.server, source.key)
+            return source is not None and source.key != target.key
+    return False
 
 
 def is_for_another(error: ApiError) -> bool:
@@ -59,14 +74,16 @@ async def send_patch(
     locked = isinstance(body, Mapping) and "resourceVersion" in (body.get("metadata") or {})
     if not uid or write.based_on or locked:
         return await send(write)
-    if ignores_uid(target):
-        return await _send_by_version(reader, send, write, obj)
     try:
+        if ignores_uid(target):
+            return await _send_by_version(reader, send, write, obj)
         return await send(replace(write, body=demanding(body, "uid", uid)))
     except ApiError as error:
-        if is_for_another(error):
-            raise deleted("patch", target, uid) from None
-        raise
+        if not is_for_another(error):
+            raise
+    if await turns_out_a_copy(reader, target, uid):
+        return await send(write)
+    raise deleted("patch", target, uid)
 
 
 async def _send_by_version(
@@ -87,7 +104,7 @@ async def _send_by_version(
         except Forbidden:
             break
         if latest is None or latest.uid != uid:
-            raise deleted("patch", target, uid)
+            raise Conflict(f"patch {target}: the UID in the precondition is not the object's")
         version = latest.resource_version
     # The caller asked for no precondition, so a busy or unreadable object must not keep it out.
     return await send(write)

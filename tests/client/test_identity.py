@@ -1,5 +1,7 @@
 """A write of an object that has a UID touches only that object."""
 
+import json
+
 import pytest
 
 from ctrlpy import Client, Config, Conflict, NotFound
@@ -117,3 +119,18 @@ async def test_an_object_from_another_server_or_a_file_is_applied(client, namesp
     exported.metadata.uid = "from-another-cluster"
     await apply_all(client, [exported], namespace=namespace)
     assert await client.find(ConfigMap, "exported", namespace)
+
+
+async def test_a_copy_of_what_another_library_has_read_is_applied(sandbox, client, namespace):
+    def read_elsewhere(name):
+        made = sandbox.kubectl("create", "configmap", name, "--namespace", namespace, "-ojson")
+        copy = ConfigMap.from_dict(json.loads(made))
+        copy.metadata.name = "copy"
+        return copy
+
+    assert (await client.apply(read_elsewhere("first"))).name == "copy"
+    assert (await client.patch(read_elsewhere("second"), LABEL)).metadata.labels == {"a": "b"}
+    unknown = named(ConfigMap, "copy", namespace)
+    unknown.metadata.uid = "of-no-object"
+    with pytest.raises(NotFound):
+        await client.apply(unknown)

@@ -69,6 +69,10 @@ async def apply(
     if uid and (existing is None or existing.uid != uid):
         # The caller may have read it live, ahead of the cache.
         existing = await reader.find_live(gvk, target.key)
+        if not (existing and existing.uid == uid) and await identity.turns_out_a_copy(
+            reader, target, uid
+        ):
+            uid = ""
     attempts_left = _ATTEMPTS
     while True:
         if uid and (existing is None or existing.uid != uid):
