@@ -1,6 +1,6 @@
 """The flags that every operator has."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -47,6 +47,8 @@ class Settings:
     apply: Sequence[Path]
     once: bool
     sandbox: bool
+    metrics_secure: bool = False
+    metrics_cert_dir: Path | None = None
     disable_webhooks: Sequence[str] = ()
     webhooks: "WebhookOptions | None" = None
     lease_timers: LeaseTimers | None = None
@@ -73,6 +75,8 @@ class Settings:
             "leader_election_id": self.leader_election_id,
             "leader_election_namespace": self.leader_election_namespace,
             "metrics_bind_address": self.metrics_bind_address,
+            "metrics_secure": self.metrics_secure,
+            "metrics_cert_dir": self.metrics_cert_dir,
             "health_probe_bind_address": self.health_probe_bind_address,
             "in_sandbox": self.sandbox,
             "lifespan": self.lifespan,
@@ -152,6 +156,22 @@ def controller_options() -> list[click.Option]:
             callback=_limits,
         ),
     ]
+
+
+def secure_metrics_options(*, taken: Collection[str]) -> list[click.Option]:
+    """A name that is `taken` by a plugin's flag or alias keeps the plugin's meaning."""
+    options = [
+        option(
+            "--metrics-secure/--no-metrics-secure",
+            "Serve /metrics over TLS, only to callers whom RBAC lets get that URL. Default: off.",
+        ),
+        option(
+            "--metrics-cert-dir",
+            "A folder with tls.crt and tls.key for them. Default: a self-signed certificate.",
+            type=click.Path(file_okay=False, path_type=Path),
+        ),
+    ]
+    return [each for each in options if each.opts[0] not in taken]
 
 
 def common_options() -> list[click.Option]:

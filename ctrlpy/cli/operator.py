@@ -71,6 +71,7 @@ def command(
     built = Command(
         {
             "Options": flags.common_options(),
+            "Secure metrics": flags.secure_metrics_options(taken=taken),
             "Timers of leader election": lease_flags.lease_options(taken=taken),
             "Controllers": [choice, *flags.controller_options()],
             "Webhooks": webhook_flags.webhook_options() if may_have_webhooks else [],
@@ -138,6 +139,8 @@ def resolve(
         raise click.UsageError("--namespace does not go with --namespace-selector.")
     if settings.shards and settings.leader_elect is False:
         raise click.UsageError("--shards needs leader election.")
+    if settings.metrics_cert_dir and not settings.metrics_secure:
+        raise click.UsageError("--metrics-cert-dir needs --metrics-secure.")
     chosen = _choose(parts, controllers, sandbox=settings.sandbox)
     for part in chosen:
         if isinstance(part, Plugin):

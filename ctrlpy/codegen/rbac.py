@@ -52,6 +52,7 @@ def _scopes(permission: Permission, limit: Sequence[str]) -> Sequence[str]:
 
 def _permissions(spec: OperatorSpec) -> Iterator[Permission]:
     yield from _on_leases(spec)
+    yield from _on_reviews(spec)
     yield from spec.needs
     yield from spec.webhooks.permissions() if spec.webhooks else ()
     if spec.namespaces.selector:
@@ -74,6 +75,13 @@ def _on_leases(spec: OperatorSpec) -> Iterator[Permission]:
         # RBAC cannot limit `create` by name, and each replica of a sharded operator has a Lease.
         yield lease(verbs=("create", "list", "delete") if spec.shards else ("create",))
         yield lease(verbs=("get", "update"), names=() if spec.shards else (name,))
+
+
+def _on_reviews(spec: OperatorSpec) -> Iterator[Permission]:
+    if spec.metrics_secure and spec.bind_addresses["metrics"]:
+        review = functools.partial(Permission, verbs=("create",), cluster_scoped=True)
+        yield review(group="authentication.k8s.io", resource="tokenreviews")
+        yield review(group="authorization.k8s.io", resource="subjectaccessreviews")
 
 
 def _on_events(trigger: Trigger, *, limited: bool) -> Iterator[Permission]:

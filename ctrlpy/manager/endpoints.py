@@ -7,8 +7,11 @@ import errno
 import functools
 import re
 import socket
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from http import HTTPStatus
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
@@ -16,6 +19,8 @@ from prometheus_client import REGISTRY
 from prometheus_client.exposition import choose_encoder
 
 from ctrlpy.manager.health import Checks, Health, probes
+from ctrlpy.manager.metrics_access import MetricsAccess
+from ctrlpy.rest import Connection
 
 if TYPE_CHECKING:
     from aiohttp import web
@@ -23,6 +28,11 @@ if TYPE_CHECKING:
     Handler = Callable[[web.Request], Awaitable[web.Response]]
 
 _ADDRESS = re.compile(r"(?:\[(?P<ipv6>[^\[\]\s]+)\]|(?P<host>[^\[\]:/\s]*)):(?P<port>[0-9]{1,5})")
+_REFUSALS = {
+    HTTPStatus.UNAUTHORIZED: "send a bearer token that the API server accepts",
+    HTTPStatus.FORBIDDEN: "the caller needs the verb get on the non-resource URL /metrics",
+    HTTPStatus.INTERNAL_SERVER_ERROR: "the token could not be checked; see the operator's log",
+}
 
 
 class ListenError(OSError):
@@ -52,6 +62,18 @@ def serve_probes(health: Health, address: str) -> AbstractAsyncContextManager[st
 def serve_metrics(address: str) -> AbstractAsyncContextManager[str]:
     """Serve the default registry at `/metrics`. Yields the `host:port` that was bound."""
     return serve("metrics", address, {"/metrics": _metrics})
+
+
+@asynccontextmanager
+async def serve_secure_metrics(
+    address: str, connection: Connection, cert_dir: Path | None
+) -> AsyncIterator[str]:
+    """As `serve_metrics`, but over TLS, and only to those whom the API server authorises."""
+    from ctrlpy.manager.metrics_tls import server_context
+
+    routes = {"/metrics": functools.partial(_guarded_metrics, MetricsAccess(connection))}
+    async with serve("metrics", address, routes, tls=await server_context(cert_dir)) as bound:
+        yield bound
 
 
 async def _all_checks(probe: str, checks: Checks, request: web.Request) -> web.Response:
@@ -98,8 +120,21 @@ async def _metrics(request: web.Request) -> web.Response:
     return response
 
 
+async def _guarded_metrics(access: MetricsAccess, request: web.Request) -> web.Response:
+    from aiohttp import web
+
+    status = await access.status_for(request.headers.get("Authorization", ""))
+    if status is HTTPStatus.OK:
+        return await _metrics(request)
+    challenge = {"WWW-Authenticate": "Bearer"} if status is HTTPStatus.UNAUTHORIZED else {}
+    text = f"{status.phrase}: {_REFUSALS[status]}\n"
+    return web.Response(status=status, text=text, headers=challenge)
+
+
 @asynccontextmanager
-async def serve(what: str, address: str, routes: Mapping[str, Handler]) -> AsyncIterator[str]:
+async def serve(
+    what: str, address: str, routes: Mapping[str, Handler], *, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[str]:
     from aiohttp import web
 
     app = web.Application()
@@ -109,7 +144,7 @@ async def serve(what: str, address: str, routes: Mapping[str, Handler]) -> Async
         await runner.setup()
         try:
             host, port = listener.getsockname()[:2]
-            await web.SockSite(runner, listener).start()
+            await web.SockSite(runner, listener, ssl_context=tls).start()
             yield f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         finally:
             with anyio.CancelScope(shield=True):

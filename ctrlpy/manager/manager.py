@@ -8,6 +8,7 @@ import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, cast, overload
 
 from ctrlpy.client import Client
@@ -114,6 +115,8 @@ class Manager:
         leader_election_namespace: Default: the Pod's, or that of the kubeconfig's context.
         shards: Share the keys among all replicas, in this many parts. It implies election.
         metrics_bind_address: "0" for none. Default: ":8080" in a cluster, else none.
+        metrics_secure: Serve them over TLS, to callers who may `get` the URL /metrics.
+        metrics_cert_dir: Has their tls.crt and tls.key. Default: a self-signed certificate.
         health_probe_bind_address: "0" for none. Default: ":8081" in a cluster, else none.
         debug_bind_address: Where `ctrlpy explain` and `ctrlpy status` can ask. Default: nowhere.
         dry_run: Run one pass for each object and store nothing: see `plan`. There is then no
@@ -144,6 +147,8 @@ class Manager:
         leader_election_namespace: str | None = None,
         shards: int | None = None,
         metrics_bind_address: str | None = None,
+        metrics_secure: bool = False,
+        metrics_cert_dir: str | Path | None = None,
         health_probe_bind_address: str | None = None,
         debug_bind_address: str | None = None,
         dry_run: bool = False,
@@ -156,6 +161,8 @@ class Manager:
     ) -> None:
         for fault in _faults(namespaces, namespace_selector, concurrency, shards, leader_elect):
             raise SetupError(fault)
+        if metrics_cert_dir and not metrics_secure:
+            raise SetupError("metrics_cert_dir has no effect without metrics_secure=True")
         self.config = config = config or Config.load()
         """The cluster, and the credentials for it."""
         self.in_sandbox = in_sandbox
@@ -197,6 +204,8 @@ class Manager:
                 "metrics": _address(metrics_bind_address, ":8080" if deployed else None),
                 "debug": _address(debug_bind_address, None),
             },
+            metrics_secure=metrics_secure,
+            metrics_cert_dir=Path(metrics_cert_dir) if metrics_cert_dir else None,
             shutdown_timeout=shutdown_timeout,
         )
         self._ran = False

@@ -197,6 +197,9 @@ class Runtime:
                 serving = serve_debug(inspector, address)
             elif name == "health":
                 serving = endpoints.serve_probes(self._health, address)
+            elif spec.metrics_secure:
+                connection = self.cluster.connection
+                serving = endpoints.serve_secure_metrics(address, connection, spec.metrics_cert_dir)
             else:
                 serving = endpoints.serve_metrics(address)
             self.addresses[name] = await stack.enter_async_context(serving)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ctrlpy.cache.namespaces import Namespaces
@@ -38,6 +39,10 @@ class OperatorSpec:
     shards: int | None
     bind_addresses: Mapping[str, str | None]
     """For "health", "metrics" and "debug"."""
+    metrics_secure: bool = False
+    """Whether the metrics, if they have an address, need TLS and an authorised caller."""
+    metrics_cert_dir: Path | None = None
+    """The folder with their tls.crt and tls.key, or None for a self-signed certificate."""
     shutdown_timeout: float
 
     def check(self) -> None:
