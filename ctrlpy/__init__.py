@@ -3,8 +3,17 @@
 The names are imported on first use, so that the `ctrlpy` command and pytest start quickly.
 """
 
+import contextlib
 import importlib
+import os
+import signal
 from typing import TYPE_CHECKING
+
+# The kernel drops a signal for which a container's first process has no handler. This one ends
+# that process as any other would end, until `ctrlpy.main` or the program installs its own.
+if os.getpid() == 1 and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+    with contextlib.suppress(ValueError):  # Only the main thread may install a handler.
+        signal.signal(signal.SIGTERM, lambda number, _frame: os._exit(128 + number))
 
 if TYPE_CHECKING:
     from ctrlpy import conditions, finalizers, owners, predicates

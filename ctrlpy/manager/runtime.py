@@ -79,6 +79,10 @@ class Runtime:
                 )
             stack.push_async_callback(replica.release)
             await self._serve_endpoints(stack, spec)
+            # A signal that came during the imports above is acted on at the loop's next turn.
+            await anyio.lowlevel.checkpoint()
+            if self._stopping:
+                return
             async with anyio.create_task_group() as background:
                 if hooks:
                     background.start_soon(hooks.keep_certificate)
