@@ -74,11 +74,14 @@ def host_settings():
     return [Path(file).read_text() for file in files], run("ip", "route"), socket.if_nameindex()
 
 
-def test_two_rigs_coexist_apart_from_the_host_and_go_with_their_pods(new_rig):
+def test_two_rigs_coexist_apart_from_the_host_and_go_by_down_or_a_failing_command(new_rig, request):
     before = host_settings()
     one, other = new_rig(), new_rig()
+    line = command(other, "run", "--no-network-plugin", "sh", "-c", "echo started; read _; exit 7")
+    failing = subprocess.Popen(line, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    request.addfinalizer(lambda: failing.returncode is None and failing.communicate())
     run(*command(one, "up"), cwd=ROOT)
-    run(*command(other, "up", "--no-network-plugin"), cwd=ROOT)
+    assert failing.stdout.readline() == b"started\n"
 
     def kubectl(rig, *args):
         return run(*command(rig, "exec", "kubectl", *args), cwd=ROOT)
@@ -101,19 +104,10 @@ def test_two_rigs_coexist_apart_from_the_host_and_go_with_their_pods(new_rig):
     traces[0].assert_gone()
     assert "no rig is up" in node(one, "exec", "true").stderr
     assert kubectl(other, "get", "--raw=/readyz") == "ok"
-    run(*command(other, "down"), cwd=ROOT)
+    failing.communicate()
+    assert failing.returncode == 7
     traces[1].assert_gone()
-
-
-def test_a_failing_command_passes_on_its_status_and_leaves_only_logs(new_rig):
-    rig = new_rig()
-    line = command(rig, "run", "sh", "-c", "echo started; read _; exit 7")
-    with subprocess.Popen(line, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        assert process.stdout.readline() == b"started\n"
-        traces = Traces(rig)
-    assert process.returncode == 7
-    traces.assert_gone()
-    assert (rig.logs / "kubelet.log").stat().st_size
+    assert (other.logs / "kubelet.log").stat().st_size
 
 
 def test_ctrl_c_during_nox_leaves_nothing(new_rig):
@@ -130,7 +124,8 @@ def test_ctrl_c_during_nox_leaves_nothing(new_rig):
     traces.assert_gone()
 
 
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
+# SIGINT, which the test above sends, has the same handler as SIGTERM.
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
 def test_a_signal_during_the_start_ends_the_rig(new_rig, name):
     rig = new_rig()
     with subprocess.Popen(command(rig, "up"), cwd=ROOT) as process:
