@@ -37,7 +37,8 @@ def declare(builder: Builder) -> None:
     for api_version, kinds in _INSTALLED.items():
         for kind in kinds:
             builder.needs(Unstructured.of(api_version, kind), "apply", "delete", namespace="*")
-    builder.needs(Unstructured.of("v1", "Namespace"), "apply", namespace="*")
+    # No Namespace is ever deleted, but OpenShift demands that right of whoever adopts one.
+    builder.needs(Unstructured.of("v1", "Namespace"), "apply", "delete", namespace="*")
     # Antrea's roles grant rights that the operator has no use for itself.
     for kind in ("ClusterRole", "Role"):
         builder.needs(Unstructured.of(_RBAC, kind), "bind", "escalate", namespace="*")

@@ -18,7 +18,8 @@ class ControlPlaneReconciler(Reconciler[NestedControlPlane]):
         watch_inputs(builder, self._planes_for)
         for kind in COMPONENT_KINDS:
             builder.watches(kind, self._planes_for)
-            builder.needs(kind, "patch")
+            # Some clusters let only those who may delete an object change its owners.
+            builder.needs(kind, "patch", "delete")
 
     async def accepts(self, plane: NestedControlPlane) -> bool:
         cluster = await cluster_of(self.client, plane)

@@ -38,7 +38,8 @@ class OperatingSystemConfigReconciler(ExtensionReconciler[OperatingSystemConfig]
 
     def setup(self, builder: Builder) -> None:
         super().setup(builder)
-        builder.needs(Secret, "apply")
+        # Some clusters let only those who may delete an object adopt it.
+        builder.needs(Secret, "apply", "delete")
         builder.needs(OperatingSystemConfig, "update", subresource="finalizers")
 
     async def on_reconcile(self, config: OperatingSystemConfig, _: Cluster) -> None:

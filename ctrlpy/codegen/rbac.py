@@ -25,7 +25,7 @@ def rbac_for(spec: OperatorSpec, *, name: str, namespace: str) -> list[Unstructu
     If the manager is limited to some namespaces, so is each right that names none of its own.
     """
     by_namespace: dict[str, list[Permission]] = defaultdict(list)
-    for permission in _permissions(spec):
+    for permission in permissions_of(spec):
         for scope in _scopes(permission, spec.namespaces.fixed):
             by_namespace[scope].append(permission)
     account = {"kind": "ServiceAccount", "name": name, "namespace": namespace}
@@ -50,7 +50,8 @@ def _scopes(permission: Permission, limit: Sequence[str]) -> Sequence[str]:
     return [permission.namespace] if permission.namespace else limit or [""]
 
 
-def _permissions(spec: OperatorSpec) -> Iterator[Permission]:
+def permissions_of(spec: OperatorSpec) -> Iterator[Permission]:
+    """Every right that the operator declares or that its setup implies."""
     yield from _on_leases(spec)
     yield from _on_reviews(spec)
     yield from spec.needs

@@ -38,6 +38,8 @@ API_SERVER = (
     "--service-account-signing-key-file=service-account.key",
     # It would refuse every Pod until a controller manager has made the default ServiceAccount.
     "--disable-admission-plugins=ServiceAccount",
+    # OpenShift has it on, so RBAC that passes a test must satisfy it.
+    "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
     "--allow-privileged",
 )
 

@@ -11,6 +11,7 @@ from ctrlpy.client import Client
 from ctrlpy.codegen.rbac import rbac_for
 from ctrlpy.manager.spec import OperatorSpec
 from ctrlpy.model import Unstructured
+from ctrlpy.testing import finalizer_rights
 from ctrlpy.testing.waiting import eventually
 
 _NAMESPACE = Unstructured.of("v1", "Namespace")
@@ -34,11 +35,16 @@ class ServiceAccountIdentity:
         self.kubeconfig = directory / f"{self._name}.kubeconfig"
         self.kubeconfig.write_text(json.dumps(document))
 
-    async def grant(self, admin: Client, spec: OperatorSpec) -> None:
+    async def grant(self, admin: Client, spec: OperatorSpec, *, in_sandbox: bool) -> None:
         account, *grants = rbac_for(spec, name=self._name, namespace="default")
         # A namespace that is being deleted takes no Role.
         closed = {each.name for each in await admin.list(_NAMESPACE) if each.deleting}
         grants = [obj for obj in grants if obj.namespace not in closed]
+        if in_sandbox:
+            await finalizer_rights.enforce(admin)
+            for role in (obj for obj in grants if "rules" in obj):
+                role["rules"] += finalizer_rights.rules_by_kind(spec, role)
+            grants += finalizer_rights.exemption(account)
         for obj in (account, *grants):
             if obj.namespace and not await admin.find(_NAMESPACE, obj.namespace):
                 namespace = _NAMESPACE.from_dict({"metadata": {"name": obj.namespace}})

@@ -143,7 +143,8 @@ class Operator:
         if self._install_crds:
             await install_crds(admin, self._spec, stand_ins=True)
         if self._identity:
-            await self._identity.grant(admin, self._spec)
+            in_sandbox = isinstance(self._sandbox, Sandbox)
+            await self._identity.grant(admin, self._spec, in_sandbox=in_sandbox)
         if self._manual:
             self._passes = ManualPasses(self._runtime)
         # Fixtures are set up and torn down in different tasks, which a task group cannot span.
