@@ -88,6 +88,7 @@ class Sandbox:
                     self._start_etcd()
                     written.result()
                 self.start_api_server()
+                self._let_everyone_finalize()
                 if self._controller_manager:
                     self.start_controller_manager()
             except BaseException:
@@ -296,6 +297,19 @@ class Sandbox:
         )
         (directory / "audit-policy.json").write_text(policy)
         self._audit_log = AuditLog(directory / "audit.log")
+
+    def _let_everyone_finalize(self) -> None:
+        """Without this right, a new kind could own nothing for 30 s after it was installed."""
+        group, head = "rbac.authorization.k8s.io", {"metadata": {"name": "sandbox:finalizers"}}
+        rule = {"apiGroups": ["*"], "resources": ["*/finalizers"], "verbs": ["update"]}
+        binding = {
+            "roleRef": {"apiGroup": group, "kind": "ClusterRole", **head["metadata"]},
+            "subjects": [{"kind": "Group", "name": "system:authenticated"}],
+        }
+        for path, body in (("clusterroles", {"rules": [rule]}), ("clusterrolebindings", binding)):
+            status, answer = self._call("POST", f"/apis/{group}/v1/{path}", {**head, **body})
+            if status != 201:
+                raise SandboxError(f"cannot grant the right over finalizers: {status} {answer}")
 
     def _start_etcd(self) -> None:
         address = self.directory / flags.ETCD_SOCKET

@@ -2,8 +2,10 @@
 
 OwnerReferencesPermissionEnforcement demands `update` on the owner's finalizers. It learns of new
 kinds only every 30 s, and until then refuses whoever may not finalize everything. No test should
-wait for that. So a test's ServiceAccount may finalize everything, and an admission policy makes
-the plugin's check in its place. A policy cannot turn a kind into a resource, so each generated
+wait for that. So in a sandbox everyone may finalize everything, and an admission policy makes
+the plugin's check for `least_privilege`.
+
+A policy cannot turn a kind into a resource, so each generated
 right over finalizers is granted once more under the name of its kind.
 """
 
@@ -79,21 +81,6 @@ def rules_by_kind(spec: OperatorSpec, role: Unstructured) -> list[dict[str, Any]
         for rule in role["rules"]
         for resource in rule["resources"]
         if resource.endswith("/finalizers") and "update" in rule["verbs"]
-    ]
-
-
-def exemption(account: Unstructured) -> list[Unstructured]:
-    """The role and binding with which the plugin leaves this account to the policy."""
-    name, group = f"{account.name}-finalizers", "rbac.authorization.k8s.io"
-    head = {"apiVersion": f"{group}/v1", "metadata": {"name": name}}
-    rule = {"apiGroups": ["*"], "resources": ["*/finalizers"], "verbs": ["update"]}
-    binding = {
-        "roleRef": {"apiGroup": group, "kind": "ClusterRole", "name": name},
-        "subjects": [{"kind": account.kind, "name": account.name, "namespace": account.namespace}],
-    }
-    return [
-        Unstructured.from_dict({**head, "kind": "ClusterRole", "rules": [rule]}),
-        Unstructured.from_dict({**head, "kind": "ClusterRoleBinding", **binding}),
     ]
 
 

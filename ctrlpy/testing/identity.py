@@ -44,7 +44,6 @@ class ServiceAccountIdentity:
             await finalizer_rights.enforce(admin)
             for role in (obj for obj in grants if "rules" in obj):
                 role["rules"] += finalizer_rights.rules_by_kind(spec, role)
-            grants += finalizer_rights.exemption(account)
         for obj in (account, *grants):
             if obj.namespace and not await admin.find(_NAMESPACE, obj.namespace):
                 namespace = _NAMESPACE.from_dict({"metadata": {"name": obj.namespace}})

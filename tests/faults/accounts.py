@@ -25,12 +25,6 @@ async def grant(client, namespace, **withheld):
     head = {"apiVersion": f"{_RBAC}/v1", "metadata": {"name": "operator", "namespace": namespace}}
     await client.apply(Unstructured.from_dict(head | {"kind": "Role", "rules": rules}))
     await client.apply(Unstructured.from_dict(head | {"kind": "RoleBinding", **binding}))
-    # With any narrower right, a kind that was just installed could own nothing for up to 30 s.
-    finalize = [{"apiGroups": ["*"], "resources": ["*/finalizers"], "verbs": ["update"]}]
-    head["metadata"] = {"name": namespace}
-    binding["roleRef"] = {"apiGroup": _RBAC, "kind": "ClusterRole", "name": namespace}
-    await client.apply(Unstructured.from_dict(head | {"kind": "ClusterRole", "rules": finalize}))
-    await client.apply(Unstructured.from_dict(head | {"kind": "ClusterRoleBinding", **binding}))
 
 
 async def token_of(client, name, namespace):
