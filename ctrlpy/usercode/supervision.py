@@ -49,18 +49,30 @@ async def supervised(
         await running.wait_for_threads()
 
 
+class _ObservedTask(asyncio.Task[None]):
+    """A task that tells when it is cancelled."""
+
+    on_cancel: Callable[[object], None] | None = None
+
+    def cancel(self, msg: object = None) -> bool:
+        if self.on_cancel:
+            self.on_cancel(msg)
+        return super().cancel(msg)
+
+
 class _Call(Generic[T]):
     """The task of one supervised call.
 
     It is cancelled through a scope of its own, so that anyio's shields in user code still protect.
-    A second, shielded scope inside that one lets only a single cancellation through.
+    A second scope inside that one has its shield down only until one cancellation has got through.
     """
 
     def __init__(self, call: Callable[[], Awaitable[T]], name: str) -> None:
         self._outer, self._inner = anyio.CancelScope(), anyio.CancelScope(shield=True)
         self._threads = Threads()
         self._results: list[T] = []
-        self.task = asyncio.create_task(self._run(call), name=name)
+        self._delivered: asyncio.Future[None] = asyncio.Future()
+        self.task = _ObservedTask(self._run(call), name=name)
 
     async def _run(self, call: Callable[[], Awaitable[T]]) -> None:
         current_threads.set(self._threads)
@@ -84,14 +96,20 @@ class _Call(Generic[T]):
         return self.task.done()
 
     async def cancel(self) -> None:
-        deadline = anyio.current_time() + CLEANUP_SECONDS
         with anyio.CancelScope(shield=True):
+            self.task.on_cancel = self._on_cancel
+            self._inner.shield = False
             self._outer.cancel()
-            # Lowering the shield cancels the task at once, unless it is shielded or about to run.
-            while not self._cancel_once() and anyio.current_time() < deadline:
-                if await self.wait(0.001):
-                    return
-            if await self.wait(deadline - anyio.current_time()):
+            # A shield in user code holds the cancellation back. The clean-up starts after that.
+            either: list[asyncio.Future[None]] = [self.task, self._delivered]
+            while True:
+                done, _ = await asyncio.wait(
+                    either, timeout=_NEXT_WARNINGS, return_when=asyncio.FIRST_COMPLETED
+                )
+                if done:
+                    break
+                log.warning("waiting for a task that is shielded", task=self.task.get_name())
+            if await self.wait(CLEANUP_SECONDS):
                 return
             log.warning("cutting off a slow clean-up", task=self.task.get_name())
             self._inner.shield = False
@@ -100,11 +118,11 @@ class _Call(Generic[T]):
                     "waiting for a task that ignores cancellation", task=self.task.get_name()
                 )
 
-    def _cancel_once(self) -> bool:
-        before = self.task.cancelling()
-        self._inner.shield = False
-        self._inner.shield = True
-        return self.task.cancelling() > before
+    def _on_cancel(self, message: object) -> None:
+        # anyio names the scope in the message. User code has scopes and timeouts of its own.
+        if f"{id(self._outer):x}" in str(message) and not self._delivered.done():
+            self._inner.shield = True
+            self._delivered.set_result(None)
 
     async def wait_for_threads(self) -> None:
         # A call that has succeeded may leave a thread running on purpose.

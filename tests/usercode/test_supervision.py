@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import anyio
@@ -52,6 +53,42 @@ async def test_anyios_shields_and_threads_still_protect():
     with pytest.raises(TimedOut):
         await supervised(shielded, name="t", timeout=0.01)
     assert steps == ["thread", 0, 1, 2]
+
+
+async def test_no_step_starts_after_the_shielded_one_in_which_it_was_cancelled():
+    steps, release = [], threading.Event()
+
+    async def provision():
+        scope.cancel()
+        asyncio.get_running_loop().call_later(0.05, release.set)
+        with anyio.CancelScope(shield=True):
+            await anyio.to_thread.run_sync(release.wait)
+        for step in range(3):
+            await anyio.to_thread.run_sync(lambda step=step: steps.append(step) or time.sleep(0.01))
+
+    with anyio.CancelScope() as scope:
+        await supervised(provision, name="t")
+    assert steps == []
+
+
+async def test_the_time_for_a_clean_up_starts_when_a_shield_has_ended(monkeypatch):
+    monkeypatch.setattr(supervision, "CLEANUP_SECONDS", 0.5)
+    steps = []
+
+    async def shielded():
+        # The scope's own cancellation must not count as the one that the call is owed.
+        with anyio.move_on_after(0.6, shield=True):
+            await asyncio.Future()
+        try:
+            await asyncio.Future()
+        finally:
+            for step in range(3):
+                await asyncio.sleep(0)
+                steps.append(step)
+
+    with pytest.raises(TimedOut):
+        await supervised(shielded, name="t", timeout=0.01)
+    assert steps == [0, 1, 2]
 
 
 async def test_a_clean_up_that_hangs_is_cut_off(monkeypatch, caplog):
