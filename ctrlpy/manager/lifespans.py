@@ -8,6 +8,7 @@ from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
     AsyncExitStack,
+    ExitStack,
     asynccontextmanager,
     contextmanager,
 )
@@ -105,13 +106,13 @@ class Lifespans:
     async def _hold(self) -> None:
         async with AsyncExitStack() as stack:
             for lifespan in self._lifespans:
-                await _enter(stack, lifespan)
+                await _enter(stack, lifespan, self._leaving)
             self.entered = True
             self._state.notify()
             await self._leaving.wait()
 
 
-async def _enter(stack: AsyncExitStack, lifespan: Lifespan) -> None:
+async def _enter(stack: AsyncExitStack, lifespan: Lifespan, leaving: asyncio.Event) -> None:
     try:
         context = lifespan.make()
         if not isinstance(context, AbstractAsyncContextManager):
@@ -124,9 +125,9 @@ async def _enter(stack: AsyncExitStack, lifespan: Lifespan) -> None:
         raise
 
     async def leave(_type: object, error: BaseException | None, _traceback: object) -> None:
-        # Another lifespan's failure must not skip the code after this one's `yield`. But a task
-        # group inside this one needs to see the cancellation that it has caused.
-        if isinstance(error, asyncio.CancelledError):
+        # Another lifespan that fails or is slow must not skip the code after this one's `yield`.
+        # But a task group inside this one needs to see the cancellation that it has caused.
+        if isinstance(error, asyncio.CancelledError) and not leaving.is_set():
             await context.__aexit__(type(error), error, error.__traceback__)
         else:
             await context.__aexit__(None, None, None)
@@ -139,11 +140,12 @@ async def _in_one_thread(context: AbstractContextManager[object]) -> AsyncIterat
     """Some libraries, such as sqlite3, must be closed by the thread that opened them."""
     loop, run = asyncio.get_running_loop(), copy_context().run
     executor = ThreadPoolExecutor(1, "ctrlpy lifespan")
+    entered = ExitStack()
     try:
-        await loop.run_in_executor(executor, run, context.__enter__)
-        try:
-            yield
-        finally:
-            await loop.run_in_executor(executor, run, context.__exit__, None, None, None)
+        await loop.run_in_executor(executor, run, entered.enter_context, context)
+        yield
     finally:
+        # If we were cancelled while it was being entered, the thread finishes that first.
+        closing = loop.run_in_executor(executor, run, entered.close)
         executor.shutdown(wait=False)
+        await asyncio.shield(closing)

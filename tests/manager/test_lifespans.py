@@ -1,13 +1,14 @@
 import asyncio
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+import threading
+from contextlib import asynccontextmanager, contextmanager
 from datetime import timedelta
 
 import aiohttp
 import pytest
 
-from ctrlpy import Config, Manager, Plugin, Reconciler
+from ctrlpy import Config, Manager, Plugin, Reconciler, SyncReconciler
 from ctrlpy.api.coordination_v1 import Lease
 from ctrlpy.api.core_v1 import ConfigMap
 from ctrlpy.manager.manager import describe
@@ -97,6 +98,29 @@ async def test_a_standby_enters_it_and_one_that_hangs_takes_no_lease(
     stuck.stop()
     await running
     assert log == [[], "enter leader", "enter standby"]
+
+
+async def test_a_stop_during_the_start_leaves_all_that_was_entered(sandbox, namespace):
+    log, connected = [], threading.Event()
+
+    class Slow(SyncReconciler[Gadget]):
+        @contextmanager
+        def lifespan(self):
+            log.append("enter slow")
+            connected.wait(30)
+            yield
+            log.append("leave slow")
+
+        def reconcile(self, gadget): ...
+
+    config = Config.load(kubeconfig=sandbox.kubeconfig)
+    manager = Manager(Slow(), config=config, namespaces=[namespace], lifespan=logged(log, "first"))
+    running = asyncio.create_task(manager.run())
+    await eventually(lambda: "enter slow" in log)
+    manager.stop()
+    asyncio.get_running_loop().call_later(0.3, connected.set)
+    await running
+    assert log == ["enter first", "enter slow", "leave slow", "leave first"]
 
 
 async def test_a_review_waits_for_it(sandbox, namespace):
