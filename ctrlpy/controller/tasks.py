@@ -3,6 +3,7 @@
 The worker starts them after a pass, and stops them before a pass in which the object goes away.
 """
 
+import asyncio
 import functools
 import inspect
 import time
@@ -26,6 +27,7 @@ from ctrlpy.controller.failures import (
     for_event,
     is_terminal,
 )
+from ctrlpy.controller.reconciler import RetryError
 from ctrlpy.controller.shards import HeldShard
 from ctrlpy.events import EventSink
 from ctrlpy.model import Request, Resource
@@ -80,7 +82,9 @@ class ObjectTasks:
     async def stop(self, key: Request, *, unless_for: Entry | None = None) -> None:
         """Stop the tasks of this key, and wait until they have ended."""
         running = self._running.get(key)
-        if running and not (unless_for and unless_for.uid == running.uid):
+        if running is None:
+            return
+        if running.scope.cancel_called or not (unless_for and unless_for.uid == running.uid):
             running.scope.cancel()
             await running.ended.wait()
 
@@ -123,12 +127,23 @@ class ObjectTasks:
                 wait = asked_delay(error) or backoff.next()
                 if isinstance(task, Periodic):
                     wait = task.interval if is_terminal(error) else min(wait, task.interval)
-                self._report(key, error, wait)
+                try:
+                    self._report(key, error, wait)
+                except Exception:
+                    # Even looking at a stranger's exception can raise.
+                    plain = RetryError(f"{type(error).__name__}, which cannot be shown")
+                    self._report(key, plain, wait)
             await anyio.sleep(wait)
 
     async def _run_task(self, key: Request, uid: str, task: ObjectTask) -> None:
         obj = await self._latest(key, uid)
-        call = functools.partial(task, obj, functools.partial(self._request_pass, key))
+        loop = asyncio.get_running_loop()
+
+        def request_pass() -> None:
+            # An SDK calls its callbacks in threads of its own.
+            loop.call_soon_threadsafe(self._request_pass, key)
+
+        call = functools.partial(task, obj, request_pass)
         await supervised(lambda: contained(call), name=self._name(key))
 
     async def _run_periodic(self, key: Request, uid: str, task: Periodic) -> None:

@@ -5,10 +5,11 @@ import threading
 import pytest
 
 from ctrlpy import LeaseTimers, Manager
-from ctrlpy.api.core_v1 import Event
+from ctrlpy.api.core_v1 import Event, Namespace
 from ctrlpy.cli.offline import offline_config
 from ctrlpy.testing import eventually, eventually_gone
 from tests.controller.scripted import Scripted
+from tests.controller.test_odd_errors import ODD
 from tests.widgets import Gadget, named
 
 pytestmark = pytest.mark.usefixtures("gadgets")
@@ -59,6 +60,66 @@ async def test_a_task_ends_when_its_object_is_left_out_replaced_or_gone(client, 
     await eventually(lambda: len(log) == 5)
     await operator.stop()
     assert log == ["start g", "stop g"] * 3
+
+
+async def test_a_task_starts_again_if_its_namespace_returns_during_its_clean_up(
+    client, namespace, operate
+):
+    log, cleaned = [], asyncio.Event()
+
+    async def task(gadget, request_pass):
+        log.append("start")
+        try:
+            await asyncio.Future()
+        finally:
+            log.append("stop")
+            await cleaned.wait()
+
+    async def label(value):
+        patch = {"metadata": {"labels": {"watched": value}}}
+        await client.patch(await client.get(Namespace, namespace), patch)
+
+    await label(namespace)
+    reconciler = Scripted(setup=lambda builder: builder.task(task))
+    await operate(reconciler, namespace_selector={"watched": namespace})
+    await client.create(named(Gadget, "g", namespace))
+    await eventually(lambda: log)
+    await label(None)
+    await eventually(lambda: "stop" in log)
+    await label(namespace)
+    await eventually(lambda: reconciler.client.list(Gadget))
+    asyncio.get_running_loop().call_later(0.2, cleaned.set)
+    await eventually(lambda: log == ["start", "stop", "start"], timeout=10)
+
+
+async def test_nothing_that_a_task_raises_ends_the_manager(client, namespace, operate):
+    left = {"task": list(ODD), "periodic": list(ODD)}
+
+    def setup(builder):
+        async def fail(gadget, request_pass=None):
+            if errors := left["task" if request_pass else "periodic"]:
+                raise errors.pop()()
+
+        builder.backoff(first=0.001, longest=0.001)
+        builder.task(fail)
+        builder.every(0.05, fail)
+
+    operator = await operate(Scripted(setup=setup))
+    await client.create(named(Gadget, "g", namespace))
+    await eventually(lambda: not any(left.values()), timeout=10)
+    await operator.stop()
+
+
+async def test_a_task_can_ask_for_a_pass_from_a_thread(client, namespace, operate):
+    async def task(gadget, request_pass):
+        await asyncio.sleep(0.1)
+        # In debug mode, the loop refuses what another thread may not do.
+        asyncio.get_running_loop().set_debug(True)
+        await asyncio.to_thread(request_pass)
+
+    await operate(reconciler := Scripted(setup=lambda builder: builder.task(task)))
+    await client.create(named(Gadget, "g", namespace))
+    await eventually(lambda: len(reconciler.seen) == 2, timeout=10)
 
 
 async def test_a_task_is_restarted_after_a_failure_and_can_ask_for_a_pass(
