@@ -1,12 +1,17 @@
-"""The built-in readiness checks. A kind that is not installed fails none of them."""
+"""The built-in readiness checks. A kind that is not installed fails none of them.
 
-from collections.abc import Callable, Iterable, Sequence
+Nor do they wait for a kind that the operator converts: the API server may need the conversion in
+order to list it, and a Service sends that call only to a Pod that is ready.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from ctrlpy.cache.cache import Cache
 from ctrlpy.controller.controller import Controller
 from ctrlpy.controller.failures import describe_failure
 from ctrlpy.manager.health import Health
 from ctrlpy.manager.replica import Replica
+from ctrlpy.rest import Forbidden
 
 
 class NotReady(RuntimeError):
@@ -14,8 +19,14 @@ class NotReady(RuntimeError):
 
 
 def add_checks(
-    health: Health, cache: Cache, controllers: Sequence[Controller], replica: Replica
+    health: Health,
+    cache: Cache,
+    controllers: Sequence[Controller],
+    replica: Replica,
+    converted: Collection[tuple[str, str]],
 ) -> None:
+    """`converted` has the group and kind of each conversion webhook."""
+
     def add(name: str, faults: Callable[[], Iterable[str | None]]) -> None:
         async def check() -> None:
             if found := list(filter(None, faults())):
@@ -23,7 +34,7 @@ def add_checks(
 
         health.add_readiness(name, check)
 
-    add("informer-sync", lambda: [*watch_errors(cache), *_unsynced(cache)])
+    add("informer-sync", lambda: _unsynced(cache, converted))
     add("controllers", lambda: (fault for each in controllers for fault in _faults(each, cache)))
     if replica.elector:
         add("leader-election", lambda: (e.error for e in (replica.elector, replica.shards) if e))
@@ -33,12 +44,13 @@ def watch_errors(cache: Cache) -> list[str]:
     return [describe_failure(watch.error) for watch in cache.watches if watch.error]
 
 
-def _unsynced(cache: Cache) -> list[str]:
-    return [
-        f"{w.scope} is not synced yet"
-        for w in cache.watches
-        if not (w.synced or w.absent or w.error)
-    ]
+def _unsynced(cache: Cache, converted: Collection[tuple[str, str]]) -> Iterator[str]:
+    for watch in cache.watches:
+        excused = any((gvk.group, gvk.kind) in converted for gvk in watch.scope.versions)
+        if watch.error and (not excused or isinstance(watch.error, Forbidden)):
+            yield describe_failure(watch.error)
+        elif not (excused or watch.synced or watch.absent):
+            yield f"{watch.scope} is not synced yet"
 
 
 def _faults(controller: Controller, cache: Cache) -> list[str]:

@@ -61,13 +61,14 @@ class Runtime:
         replica = self._replica = Replica(
             cache, self.controllers, leader_only, leases, spec.shards, self._stopped, self._flush
         )
-        readiness.add_checks(self._health, cache, self.controllers, replica)
         for access in self.loop_accesses:
             access.open()
         if self.lifespans:
             self._health.add_readiness("lifespan", self._check_lifespans)
         elif spec.webhooks:
             spec.webhooks.admissions.open()
+        converted = spec.webhooks.converted_kinds if spec.webhooks else ()
+        readiness.add_checks(self._health, cache, self.controllers, replica, converted)
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(connection)
             if hooks := spec.webhooks:

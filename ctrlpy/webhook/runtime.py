@@ -118,6 +118,12 @@ class WebhookRuntime:
         return {crd_name(d.hook): d for d in self.served if isinstance(d.hook, ConversionWebhook)}
 
     @property
+    def converted_kinds(self) -> set[tuple[str, str]]:
+        """Each as its group and kind."""
+        kinds = (kind for each in self.conversions.values() for kind in each.kinds.values())
+        return {(kind.definition.gvk.group, kind.definition.gvk.kind) for kind in kinds}
+
+    @property
     def settings(self) -> WebhookSettings:
         defaults = {"name": self._default_name or "ctrlpy"} | self.defaults
         chosen = self._chosen
@@ -181,6 +187,8 @@ class WebhookRuntime:
                     self._server.serving(self._socket, self.served, self.admissions)
                 )
             yield
+            if self._socket and self._config.in_cluster:
+                await self._server.send_callers_away()
 
     async def wait_working(self, standing_by: Callable[[], bool], patience: float) -> None:
         """Until served and, unless another replica leads, registered. `standing_by` may raise."""

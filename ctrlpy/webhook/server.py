@@ -29,6 +29,7 @@ _ADMISSION_MIB = 7
 _CONVERSION_MIB = 128
 _BODY_SECONDS = 30.0
 _DRAIN_SECONDS = 3.0
+_PARTING_SECONDS = 2.0
 
 
 class Server:
@@ -36,6 +37,7 @@ class Server:
 
     def __init__(self) -> None:
         self._current: ssl.SSLContext | None = None
+        self._parting = False
 
     def use(self, cert_pem: bytes, key_pem: bytes) -> None:
         """New connections get this certificate. Open ones stay as they are."""
@@ -54,7 +56,8 @@ class Server:
         app.add_routes(
             web.post(path_of(d.hook), functools.partial(_handle, d, gate)) for d in webhooks
         )
-        runner = web.AppRunner(
+        app.on_response_prepare.append(self._close_if_parting)
+        runner = self._runner = web.AppRunner(
             app,
             access_log=None,
             auto_decompress=False,
@@ -70,6 +73,22 @@ class Server:
         finally:
             with anyio.CancelScope(shield=True):
                 await runner.cleanup()
+
+    async def send_callers_away(self) -> None:
+        """Before stopping, end each open connection with its next answer, or wait until it is idle.
+
+        The API server keeps its connections to a Pod that has left the Service. If one is closed
+        just as a review is sent on it, that review is not sent again, and the request fails.
+        """
+        self._parting = True
+        with anyio.move_on_after(_PARTING_SECONDS):
+            while self._runner.server and self._runner.server.connections:  # noqa: ASYNC110
+                await anyio.sleep(0.05)
+
+    async def _close_if_parting(self, _request: web.Request, response: web.StreamResponse) -> None:
+        if self._parting:
+            response.force_close()
+            response.headers["Connection"] = "close"
 
     def _choose(
         self, connection: ssl.SSLSocket | ssl.SSLObject, _name: str | None, _front: object
