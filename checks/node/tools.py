@@ -15,7 +15,8 @@ _DEBIAN = (
     *("buildah", "libgpgme11", "libsubid4"),
     *("nftables", "libnftables1", "libnftnl11"),
 )
-_CONDA = ("runc 1.4.*", "cni-plugins 1.3.*", "coredns 1.8.4.*", "kubernetes-helm 4.*")
+HELM = "kubernetes-helm 4.*"
+_CONDA = ("runc 1.4.*", "cni-plugins 1.3.*", "coredns 1.8.4.*", HELM)
 _EXTRAS = ("otel", "uvloop")
 """The extras of ctrlpy that an image can install."""
 

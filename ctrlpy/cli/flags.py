@@ -85,11 +85,18 @@ class Settings:
         }
 
 
-def option(flag: str, help: str, *, key: str | None = None, **settings: Any) -> click.Option:
+def option(
+    flag: str,
+    help: str,
+    *,
+    key: str | None = None,
+    cls: type[click.Option] = click.Option,
+    **settings: Any,
+) -> click.Option:
     """A flag that can also be set as `CTRLPY_<FLAG>` in the environment."""
     stem = flag.partition("/")[0].removeprefix("--").replace("-", "_")
     names = [flag, key or stem]
-    return click.Option(names, help=help, envvar=f"CTRLPY_{stem.upper()}", **settings)
+    return cls(names, help=help, envvar=f"CTRLPY_{stem.upper()}", **settings)
 
 
 def comma_list(_context: object, _param: object, values: Sequence[str]) -> list[str]:

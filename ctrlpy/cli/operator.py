@@ -51,7 +51,7 @@ def command(
     parts: Sequence[Part],
     options: Options | type[Options] | None = None,
     lifespan: LifespanArgument | None = None,
-) -> click.Command:
+) -> Command:
     plugins = [part for part in parts if isinstance(part, Plugin)]
     opt_in = [plugin.name for plugin in plugins if plugin.opt_in]
     exception = f", but {', '.join(opt_in)} only in a sandbox" if opt_in else ""

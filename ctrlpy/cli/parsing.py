@@ -42,6 +42,10 @@ class Command(click.Command):
                 elif other in self._options or self._aliases.setdefault(other, flag) != flag:
                     raise SetupError(f"{other} cannot be an alias of {flag}: it is taken")
 
+    def option_named(self, name: str) -> click.Option | None:
+        """The option that this flag or alias sets."""
+        return self._options.get(self._aliases.get(name, name))
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         return super().parse_args(ctx, list(self._plain(ctx, iter(args))))
 

@@ -1,13 +1,15 @@
 """The flags that come from the options of a plugin, or of the operator itself."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
 import click
-from pydantic import ValidationError
+from pydantic import Field, Secret, SecretBytes, SecretStr, ValidationError, create_model
 from pydantic.fields import FieldInfo
 
 from ctrlpy.cli.flags import comma_list, option
@@ -15,6 +17,34 @@ from ctrlpy.manager import Flag, Options, Plugin
 from ctrlpy.manager.manager import given_options, options_type, set_options
 from ctrlpy.manager.options import class_of
 from ctrlpy.model import Duration
+
+
+class OptionFlag(click.Option):
+    """The flag of one field of an `Options` class, with what `ctrlpy generate` must know of it."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        *,
+        plugin: str | None,
+        annotation: Any,
+        needed: bool,
+        **rest: Any,
+    ) -> None:
+        super().__init__(names, **rest)
+        self.plugin = plugin
+        self.annotation = annotation
+        self.needed = needed
+        """True if the operator cannot start without it."""
+        self.secret = _holds_secret(annotation)
+        self.variable: str = rest["envvar"]
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """In place of a flag's text, a value that its option takes unchecked."""
+
+    value: object
 
 
 def plugin_options(plugin: Plugin[Any]) -> Iterator[click.Option]:
@@ -45,18 +75,21 @@ def _flags(
             default = getattr(preset, name)
         shown = ",".join(map(str, default)) if isinstance(default, list | tuple) else default
         help = " ".join((field.description or "").split())
-        if not field.is_required() and shown not in (None, ""):
+        if not (field.is_required() or _holds_secret(field.annotation)) and shown not in (None, ""):
             help += f" Default: {str(shown).lower() if isinstance(shown, bool) else shown}."
         types, key = (field.annotation, *get_args(field.annotation)), _key(flag)
+        needed = field.is_required() and preset is None
+        facts: dict[str, Any] = {"plugin": plugin, "annotation": field.annotation, "needed": needed}
+        new = functools.partial(option, key=key, cls=OptionFlag, **facts)
         if get_origin(field.annotation) in (list, tuple, set, frozenset, Sequence):
-            yield option(flag, help, key=key, metavar="LIST", multiple=True, callback=comma_list)
+            yield new(flag, help, metavar="LIST", multiple=True, callback=comma_list)
         elif bool in types:
-            yield option(f"{flag}/--no-{flag[2:]}", help, key=key, default=None)
+            yield new(f"{flag}/--no-{flag[2:]}", help, default=None)
         elif Duration in types or timedelta in types:
-            yield option(flag, help, key=key, metavar="DURATION")
+            yield new(flag, help, metavar="DURATION")
         else:
             metavar = "PATH" if Path in types else "N" if int in types or float in types else "TEXT"
-            yield option(flag, help, key=key, metavar=metavar)
+            yield new(flag, help, metavar=metavar)
 
 
 def _read(
@@ -66,7 +99,7 @@ def _read(
     given = {n: values[_key(f)] for n, f in flags.items() if values[_key(f)] not in (None, [])}
     preset = {} if options is None else options.model_dump(exclude_unset=True)
     try:
-        return _validate(model, preset | given)
+        return _validate(*_with_stand_ins(model, preset | given))
     except ValidationError as error:
         whole = plugin or model.__name__
         faults = [
@@ -74,6 +107,27 @@ def _read(
             for fault in error.errors()
         ]
         raise click.UsageError("; ".join(faults).replace("Value error, ", "")) from None
+
+
+def _with_stand_ins(model: type[Options], values: dict[str, Any]) -> tuple[type[Options], dict[str, Any]]:
+    """A model that has the stand-ins as its defaults, and the values that are left to check."""
+    stand_ins: dict[str, Any] = {
+        name: (Any, Field(default_factory=functools.partial(getattr, value, "value")))
+        for name, value in values.items()
+        if isinstance(value, StandIn)
+    }
+    if stand_ins:
+        model = create_model(model.__name__, __base__=model, **stand_ins)
+    return model, {k: v for k, v in values.items() if k not in stand_ins}
+
+
+def _holds_secret(annotation: Any) -> bool:
+    kind = get_origin(annotation) or annotation
+    if isinstance(kind, type) and issubclass(kind, Secret | SecretStr | SecretBytes):
+        return True
+    # A `type` alias has a value, and a NewType has a supertype.
+    inner = (getattr(annotation, name, None) for name in ("__value__", "__supertype__"))
+    return any(map(_holds_secret, (*get_args(annotation), *filter(None, inner))))
 
 
 def _validate(model: type[Options], values: dict[str, Any]) -> Options:

@@ -1,10 +1,13 @@
 """All objects that a cluster needs in order to run an operator."""
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
+from ctrlpy.codegen import extras
 from ctrlpy.codegen.errors import CodegenError
+from ctrlpy.codegen.installation import Installation
 from ctrlpy.codegen.needs import defined_crds
+from ctrlpy.codegen.objects import new_object
 from ctrlpy.codegen.pod import pod_spec
 from ctrlpy.codegen.rbac import rbac_for
 from ctrlpy.codegen.scalars import Json
@@ -14,53 +17,61 @@ from ctrlpy.model import Unstructured
 if TYPE_CHECKING:
     from ctrlpy.webhook.runtime import WebhookRuntime
 
-_NAME_LABEL = "app.kubernetes.io/name"
 _BUILT_IN_ROLES = ("admin", "cluster-admin", "edit", "view")
 
 
-def manifests_for(
-    spec: OperatorSpec,
-    *,
-    name: str,
-    image: str,
-    args: Sequence[str] = (),
-    replicas: int | None = None,
-    create_namespace: bool = True,
-) -> list[Unstructured]:
-    """In the order in which to apply them. The spec's config must be that of the Pod."""
+def manifests_for(installation: Installation) -> list[Unstructured]:
+    """In the order in which to apply them."""
+    spec, name, namespace = installation.spec, installation.name, installation.namespace
     if name in _BUILT_IN_ROLES:
         raise CodegenError(f"the name {name} would replace a role of Kubernetes; choose another")
-    replicas = replicas or (2 if spec.lease else 1)
-    if replicas > 1 and not spec.lease:
+    if installation.replica_count > 1 and not spec.lease:
         raise CodegenError("without leader election, replicas would fight over the same objects")
-    namespace, labels = spec.config.namespace, {_NAME_LABEL: name}
-    objects = []
-    if create_namespace:
-        objects.append(_object("v1", "Namespace", namespace))
-        objects[0].metadata.labels["pod-security.kubernetes.io/enforce"] = "restricted"
+    crds, objects = defined_crds(spec), []
+    if installation.create_namespace:
+        objects.append(new_object("v1", "Namespace", namespace))
+        standard = "privileged" if spec.pod.host_network else "restricted"
+        objects[0].metadata.labels["pod-security.kubernetes.io/enforce"] = standard
     objects += rbac_for(spec, name=name, namespace=namespace)
-    deployment = {
-        "replicas": replicas,
-        "selector": {"matchLabels": labels},
-        "template": {
-            "metadata": {"labels": labels},
-            "spec": pod_spec(spec, name=name, labels=labels, image=image, args=args),
-        },
-    } | ({} if spec.lease else {"strategy": {"type": "Recreate"}})
-    objects.append(_object("apps/v1", "Deployment", name, namespace, spec=deployment))
-    if replicas > 1:
-        budget = {
-            "maxUnavailable": 1,
-            "selector": {"matchLabels": labels},
-            "unhealthyPodEvictionPolicy": "AlwaysAllow",
-        }
-        objects.append(_object("policy/v1", "PodDisruptionBudget", name, namespace, spec=budget))
+    objects += extras.user_roles(installation, crds) if installation.user_roles else ()
+    objects.append(_deployment(installation))
+    if installation.replica_count > 1:
+        objects.append(disruption_budget(installation))
+    objects += extras.metrics_objects(installation)
+    objects += extras.certificate_objects(installation) if installation.cert_manager else ()
     if (webhooks := spec.webhooks) and webhooks.served:
-        objects += _service(webhooks, namespace, labels)
+        objects += _service(webhooks, namespace, installation.labels)
         objects += _configurations(webhooks, spec)
     for obj in objects:
-        obj.metadata.labels |= labels
-    return [*defined_crds(spec), *objects]
+        obj.metadata.labels |= installation.labels
+    return [*crds, *objects]
+
+
+def disruption_budget(installation: Installation) -> Unstructured:
+    spec = {
+        "maxUnavailable": 1,
+        "selector": {"matchLabels": installation.labels},
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+    }
+    name, namespace = installation.name, installation.namespace
+    budget = new_object("policy/v1", "PodDisruptionBudget", name, namespace, spec=spec)
+    budget.metadata.labels |= installation.labels
+    return budget
+
+
+def _deployment(installation: Installation) -> Unstructured:
+    spec: Json = {
+        "replicas": installation.replica_count,
+        "selector": {"matchLabels": installation.labels},
+        "template": {"metadata": {"labels": installation.labels}, "spec": pod_spec(installation)},
+    }
+    if not installation.spec.lease:
+        spec["strategy"] = {"type": "Recreate"}
+    elif installation.spec.pod.host_network:
+        # A new Pod can have a node's ports only once the old Pod has let go of them.
+        rolling = {"maxSurge": 0, "maxUnavailable": 1}
+        spec["strategy"] = {"type": "RollingUpdate", "rollingUpdate": rolling}
+    return new_object("apps/v1", "Deployment", installation.name, installation.namespace, spec=spec)
 
 
 def _service(webhooks: "WebhookRuntime", namespace: str, labels: Json) -> Iterator[Unstructured]:
@@ -75,11 +86,8 @@ def _service(webhooks: "WebhookRuntime", namespace: str, labels: Json) -> Iterat
     if "." in settings.service or not settings.service[0].isalpha():
         raise CodegenError(f"a Service cannot be named {settings.service}: pass --webhook-service")
     port = {"name": "webhooks", "port": settings.service_port, "targetPort": "webhooks"}
-    spec: Json = {"selector": labels, "ports": [port]}
-    if webhooks.conversions:
-        # A Pod is ready once it has listed its kinds, and listing may need the conversion.
-        spec["publishNotReadyAddresses"] = True
-    yield _object("v1", "Service", settings.service, namespace, spec=spec)
+    spec = {"selector": labels, "ports": [port]}
+    yield new_object("v1", "Service", settings.service, namespace, spec=spec)
 
 
 def _configurations(webhooks: "WebhookRuntime", spec: OperatorSpec) -> Iterator[Unstructured]:
@@ -95,14 +103,6 @@ def _configurations(webhooks: "WebhookRuntime", spec: OperatorSpec) -> Iterator[
             entry = local_entry(hook, settings, None, namespaces=spec.namespaces, lease=spec.lease)
             entries.setdefault(configuration_kind(hook).__name__, []).append(entry)
     for kind, listed in sorted(entries.items()):
-        obj = _object("admissionregistration.k8s.io/v1", kind, settings.name, webhooks=listed)
+        obj = new_object("admissionregistration.k8s.io/v1", kind, settings.name, webhooks=listed)
         obj.metadata.labels |= settings.labels
         yield obj
-
-
-def _object(
-    api_version: str, kind: str, name: str, namespace: str = "", **content: Any
-) -> Unstructured:
-    metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
-    head = {"apiVersion": api_version, "kind": kind, "metadata": metadata}
-    return Unstructured.from_dict(head | content)

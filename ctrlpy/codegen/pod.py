@@ -1,24 +1,28 @@
-"""The Pod of an operator, within the restricted Pod Security Standard."""
+"""The Pod of an operator. Unless it needs the host's network, it meets the restricted standard."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from pathlib import Path
 
 from ctrlpy.codegen.errors import CodegenError
+from ctrlpy.codegen.installation import LEASE_VARIABLE, WEBHOOK_VARIABLE, Installation
 from ctrlpy.codegen.scalars import Json
 from ctrlpy.manager.endpoints import parse_address
 from ctrlpy.manager.spec import OperatorSpec
 
 _EVERY_INTERFACE = ("", "0.0.0.0", "::")
+_SECONDS_TO_STOP = 30
+_SECONDS_TO_LEAVE_THE_SERVICE = 5
 
 
-def pod_spec(
-    spec: OperatorSpec, *, name: str, labels: Json, image: str, args: Sequence[str]
-) -> Json:
-    ports, volumes = _ports(spec), list(_volumes(spec))
+def pod_spec(installation: Installation) -> Json:
+    spec = installation.spec
+    ports, volumes = ports_of(spec), list(_volumes(installation))
     container: Json = {
         "name": "operator",
-        "image": image,
+        "image": installation.image,
         # The kubelet expands $(NAME), and turns $$ into $.
-        "args": [arg.replace("$", "$$") for arg in args],
+        "args": [arg.replace("$", "$$") for arg in installation.args],
+        "env": list(_variables(installation)),
         "ports": [{"name": role, "containerPort": port} for role, port in ports.items()],
         # No memory limit fits every cluster, since the cache grows with it.
         "resources": {"requests": {"cpu": "50m", "memory": "128Mi"}},
@@ -31,29 +35,60 @@ def pod_spec(
         "volumeMounts": [{"name": volume["name"], "mountPath": path} for path, volume in volumes],
     }
     if "health" in ports:
+        # Nobody can read a converted kind while no Pod is ready, so a failing pass or source,
+        # which may itself be waiting for a conversion, must not make a Pod unready.
+        converts = spec.webhooks and spec.webhooks.conversions
+        readiness = "/readyz?exclude=controllers" if converts else "/readyz"
         container |= {
-            "startupProbe": _probe("/healthz", period=2, failures=60),
+            "startupProbe": _probe("/healthz", period=1, failures=120),
             "livenessProbe": _probe("/healthz", period=10, failures=6),
-            "readinessProbe": _probe("/readyz", period=5, failures=3),
+            "readinessProbe": _probe(readiness, period=2, failures=8),
         }
+    pod: Json = {}
+    if "webhooks" in ports:
+        # The nodes learn that a Pod has left the Service only after its termination has begun.
+        container["lifecycle"] = {"preStop": {"sleep": {"seconds": _SECONDS_TO_LEAVE_THE_SERVICE}}}
+        pod["terminationGracePeriodSeconds"] = _SECONDS_TO_LEAVE_THE_SERVICE + _SECONDS_TO_STOP
+    if spec.pod.host_network:
+        pod |= {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
+    if spec.pod.tolerations:
+        pod["tolerations"] = list(spec.pod.tolerations)
     apart = {
         "maxSkew": 1,
         "topologyKey": "kubernetes.io/hostname",
         "whenUnsatisfiable": "ScheduleAnyway",
-        "labelSelector": {"matchLabels": labels},
+        "labelSelector": {"matchLabels": installation.labels},
     }
-    return {
+    return pod | {
         "containers": [{key: value for key, value in container.items() if value}],
         # A Service named ctrlpy-webhook would else set CTRLPY_WEBHOOK_PORT, which is a flag.
         "enableServiceLinks": False,
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
-        "serviceAccountName": name,
+        "serviceAccountName": installation.name,
         "topologySpreadConstraints": [apart],
         "volumes": [volume for _, volume in volumes],
     }
 
 
-def _ports(spec: OperatorSpec) -> dict[str, int]:
+def _variables(installation: Installation) -> Iterator[Json]:
+    """The names are spelled out, or the operator would take them from whichever part is first."""
+    spec = installation.spec
+    if spec.lease:
+        yield {"name": LEASE_VARIABLE, "value": spec.lease.name}
+    if spec.webhooks:
+        settings = spec.webhooks.settings
+        yield {"name": WEBHOOK_VARIABLE, "value": settings.name}
+        if installation.cert_manager and settings.cert_dir:
+            yield {"name": "CTRLPY_WEBHOOK_CERT_DIR", "value": settings.cert_dir.as_posix()}
+    if installation.cert_manager and spec.metrics_cert_dir:
+        yield {"name": "CTRLPY_METRICS_CERT_DIR", "value": spec.metrics_cert_dir.as_posix()}
+    for each in installation.from_secret:
+        key = {"name": installation.options_secret, "key": each.key, "optional": not each.required}
+        yield {"name": each.variable, "valueFrom": {"secretKeyRef": key}}
+
+
+def ports_of(spec: OperatorSpec) -> dict[str, int]:
+    """Those that can be reached from outside the Pod, by their names."""
     ports = {}
     if metrics := spec.bind_addresses["metrics"]:
         host, port = parse_address(metrics)
@@ -79,19 +114,28 @@ def _reachable(what: str, host: str, port: int) -> int:
     return port
 
 
-def _volumes(spec: OperatorSpec) -> Iterator[tuple[str, Json]]:
+def _volumes(installation: Installation) -> Iterator[tuple[str, Json]]:
+    spec = installation.spec
     yield "/tmp", {"name": "tmp", "emptyDir": {}}
+    if spec.metrics_cert_dir:
+        secret = {"secretName": installation.metrics_secret}
+        yield _absolute(spec.metrics_cert_dir), {"name": "metrics-certificate", "secret": secret}
     if (webhooks := spec.webhooks) and webhooks.served:
         settings = webhooks.settings
         if (folder := settings.cert_dir or settings.export_dir) is None:
             return
-        if not folder.as_posix().startswith("/"):
-            raise CodegenError(f"in a Pod, the certificates need an absolute path, not {folder}")
+        path = _absolute(folder)
         if settings.cert_dir:
             secret = {"secretName": settings.server_secret}
-            yield folder.as_posix(), {"name": "certificates", "secret": secret}
+            yield path, {"name": "certificates", "secret": secret}
         elif not folder.is_relative_to("/tmp"):
-            yield folder.as_posix(), {"name": "certificates", "emptyDir": {"medium": "Memory"}}
+            yield path, {"name": "certificates", "emptyDir": {"medium": "Memory"}}
+
+
+def _absolute(folder: Path) -> str:
+    if not folder.as_posix().startswith("/"):
+        raise CodegenError(f"in a Pod, the certificates need an absolute path, not {folder}")
+    return folder.as_posix()
 
 
 def _probe(path: str, *, period: int, failures: int) -> Json:

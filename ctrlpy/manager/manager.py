@@ -35,12 +35,14 @@ from ctrlpy.manager.sharding.shards import MOST_SHARDS
 from ctrlpy.manager.spec import OperatorSpec
 from ctrlpy.manager.switches import Switches
 from ctrlpy.model import Labels, Request, Resource, Selector
+from ctrlpy.model.encoding import encode_value
 from ctrlpy.model.generics import type_argument
 from ctrlpy.rest import Config
 from ctrlpy.rest.timers import Timers
 from ctrlpy.usercode.supervision import supervised
 
 if TYPE_CHECKING:
+    from ctrlpy.api.core_v1 import Toleration
     from ctrlpy.webhook import WebhookOptions, Webhooks
     from ctrlpy.webhook.hooks import Webhook
     from ctrlpy.webhook.runtime import WebhookRuntime
@@ -298,6 +300,16 @@ class Manager:
         self._spec.needs.append(
             Permission.of(kind, verbs, subresource=subresource, namespace=namespace, names=names)
         )
+
+    def pod_needs(
+        self, *, host_network: bool = False, tolerations: Sequence["Toleration"] = ()
+    ) -> None:
+        """Declare what the operator's own Pod needs, for `ctrlpy generate`. Calls add up."""
+        pod = self._spec.pod
+        pod.host_network |= host_network
+        for toleration in map(encode_value, tolerations):
+            if toleration not in pod.tolerations:
+                pod.tolerations.append(toleration)
 
     async def run(self) -> None:
         """Returns after `stop`. Raises `LeadershipLost` if the Lease is lost."""

@@ -17,6 +17,14 @@ if TYPE_CHECKING:
     from ctrlpy.webhook.runtime import WebhookRuntime
 
 
+@dataclass
+class PodNeeds:
+    """What was declared with `Manager.pod_needs`."""
+
+    host_network: bool = False
+    tolerations: list[dict[str, Any]] = field(default_factory=list)
+
+
 @dataclass(frozen=True, kw_only=True)
 class OperatorSpec:
     """What an operator consists of, and how it is set up. `describe(manager)` makes one."""
@@ -33,6 +41,7 @@ class OperatorSpec:
     switches: Switches
     needs: list[Permission] = field(default_factory=list)
     """The rights that were declared with `Manager.needs`."""
+    pod: PodNeeds = field(default_factory=PodNeeds)
     lease: Request | None = None
     """The leader's Lease, or None without leader election."""
     lease_timers: LeaseTimers

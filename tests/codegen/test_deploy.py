@@ -6,10 +6,12 @@ import pytest
 
 from ctrlpy import Model, Reconciler, Resource, Unstructured, conditions, manifests
 from ctrlpy.api.admissionregistration_v1 import ValidatingWebhookConfiguration
-from ctrlpy.api.core_v1 import ConfigMap, Pod
-from ctrlpy.cli.commands.staging import stage
+from ctrlpy.api.core_v1 import ConfigMap, Pod, Toleration
+from ctrlpy.cli.commands.staging import Stage, choose_names
 from ctrlpy.codegen.deploy import manifests_for
-from ctrlpy.manager import Manager
+from ctrlpy.codegen.installation import Installation
+from ctrlpy.codegen.kept import KeptNames
+from ctrlpy.manager import Manager, Plugin
 from ctrlpy.rest import Config, Forbidden
 from ctrlpy.testing import eventually
 from ctrlpy.webhook import ConversionWebhook, ValidatingWebhook, WebhookOptions
@@ -55,8 +57,12 @@ class NailCheck(ValidatingWebhook[NailV2]):
 
 
 def generate(parts, *args, name="crates"):
-    spec, name = stage(parts, args, name=name, namespace=None)
-    return manifests_for(spec, name=name, image="registry.example/crates:1", args=args)
+    stage = Stage(parts, args)
+    name, namespace, names = choose_names(stage, name, None, KeptNames())
+    spec, image = stage.describe(namespace, names), "registry.example/crates:1"
+    return manifests_for(
+        Installation(spec=spec, name=name, image=image, args=args, create_namespace=True)
+    )
 
 
 def only(objects, kind):
@@ -149,6 +155,7 @@ async def test_the_operator_works_with_the_rights_of_its_pod(
     async def ready():
         return conditions.is_true(await client.get(Crate, "a", namespace), "Ready")
 
+    options["leader_election_id"] = f"{way}-leader-election"
     await run_until(ready, CrateReconciler(), config=config, **options)
     ours = [r for r in sandbox.requests() if r.user == f"system:serviceaccount:{way}-system:{way}"]
     assert "leases" in {request.resource for request in ours}
@@ -161,10 +168,10 @@ async def test_the_leader_adds_only_the_bundle_and_a_second_apply_keeps_it(
     objects = generate([NailCheck(), NailConversion()], "--webhook-service-port=443", name="nails")
     config = deployed(objects)
     service = only(objects, "Service")
-    assert service["spec"]["publishNotReadyAddresses"]
+    assert "publishNotReadyAddresses" not in service["spec"]
 
     async def registered():
-        configuration = await client.get(ValidatingWebhookConfiguration, "nail-check")
+        configuration = await client.get(ValidatingWebhookConfiguration, "nails")
         crd = await client.get(CRD, "nails.deploy.example.com")
         return [*configuration.to_dict()["webhooks"], crd["spec"]["conversion"]["webhook"]]
 
@@ -172,9 +179,10 @@ async def test_the_leader_adds_only_the_bundle_and_a_second_apply_keeps_it(
         return all("caBundle" in each["clientConfig"] for each in await registered())
 
     before = await registered()
-    options = WebhookOptions(host="127.0.0.1", port=0, service_port=443)
+    webhooks = WebhookOptions(name="nails", host="127.0.0.1", port=0, service_port=443)
+    options = {"webhooks": webhooks, "leader_election_id": "nails-leader-election"}
     try:
-        await run_until(bundled, NailCheck(), NailConversion(), config=config, webhooks=options)
+        await run_until(bundled, NailCheck(), NailConversion(), config=config, **options)
         apply(sandbox, objects)
         after = await registered()
     finally:
@@ -193,8 +201,37 @@ def test_certificates_from_a_folder_are_mounted_and_dollars_survive():
     [container] = pod["containers"]
     assert container["args"] == ["--webhook-cert-dir=/certs/$$(A)"]
     assert {"name": "certificates", "mountPath": "/certs/$(A)"} in container["volumeMounts"]
-    assert pod["volumes"][1]["secret"] == {"secretName": "nail-check-webhook-server"}
+    assert pod["volumes"][1]["secret"] == {"secretName": "crates-webhook-server"}
     assert "secrets" not in json.dumps([obj.get("rules") for obj in objects])
+
+
+def test_a_pod_with_webhooks_outlives_its_endpoint_and_still_gets_its_time_to_stop():
+    pod = only(generate([NailCheck()]), "Deployment")["spec"]["template"]["spec"]
+    sleep = pod["containers"][0]["lifecycle"]["preStop"]["sleep"]["seconds"]
+    assert (sleep, pod["terminationGracePeriodSeconds"]) == (5, 35)
+    pod = only(generate([CrateReconciler()]), "Deployment")["spec"]["template"]["spec"]
+    assert "lifecycle" not in pod["containers"][0]
+
+
+async def test_a_pod_on_the_hosts_network_gets_a_namespace_that_admits_it(sandbox, client):
+    class Network(Plugin):
+        name = "network"
+
+        def setup(self, manager):
+            anywhere = Toleration(operator="Exists", effect="NoSchedule")
+            manager.pod_needs(host_network=True, tolerations=[anywhere])
+            manager.pod_needs(tolerations=[anywhere])
+
+    objects = generate([Network()], name="network")
+    apply(sandbox, objects)
+    deployment = only(objects, "Deployment")
+    spec = deployment["spec"]["template"]["spec"]
+    assert spec["tolerations"] == [{"operator": "Exists", "effect": "NoSchedule"}]
+    assert deployment["spec"]["strategy"]["rollingUpdate"] == {"maxSurge": 0, "maxUnavailable": 1}
+    assert deployment["spec"]["replicas"] == 1
+    metadata = {"name": "replica", "namespace": deployment.namespace}
+    pod = await client.create(Pod.from_dict({"metadata": metadata, "spec": spec}), dry_run=True)
+    assert pod.spec.host_network
 
 
 def test_kustomize_takes_the_output(sandbox, tmp_path):

@@ -1,4 +1,4 @@
-"""`ctrlpy generate crds`, `deploy` and `models`."""
+"""`ctrlpy generate crds`, `deploy`, `helm` and `models`."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +12,6 @@ from ctrlpy.cli.commands.target import Program
 
 if TYPE_CHECKING:
     from ctrlpy.manager.manager import Part
-    from ctrlpy.model import Unstructured
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,8 +24,8 @@ def _label(_context: object, _param: object, text: str | None) -> str | None:
     return text
 
 
-def _image(_context: object, _param: object, text: str) -> str:
-    if not re.fullmatch(r"[^-\s]\S*", text):
+def _image(_context: object, _param: object, text: str | None) -> str | None:
+    if text is not None and not re.fullmatch(r"[^-\s]\S*", text):
         raise click.BadParameter("write one such as registry.example.com/widget:1.0")
     return text
 
@@ -45,8 +44,8 @@ def _operator_options(command: F) -> F:
             "--name",
             metavar="NAME",
             callback=_label,
-            help="Of the Deployment, ServiceAccount and roles. "
-            "Default: <first controller>-operator.",
+            help="Of the Deployment; all other names follow from it. "
+            "Default: that in the --output file, else <first controller>-operator.",
         ),
     ):
         command = decorate(command)
@@ -55,7 +54,7 @@ def _operator_options(command: F) -> F:
 
 @click.group()
 def generate() -> None:
-    """Write CRDs, deployment manifests or models. The same input gives the same bytes."""
+    """Write CRDs, manifests, a chart or models. The same input gives the same bytes."""
 
 
 @generate.command(context_settings=_PASS_FLAGS_ON, short_help="The CRDs of an operator's kinds.")
@@ -74,15 +73,14 @@ def crds(
     TARGET is a Python file or module that calls ctrlpy.main. FLAGS are the operator's, such as
     --controllers. --name and --install-namespace matter only for a conversion webhook's address.
     """
-    from ctrlpy.cli.commands.staging import stage
-    from ctrlpy.codegen.needs import defined_crds
+    from ctrlpy.cli.commands.packaging import crds_text
+    from ctrlpy.cli.commands.staging import Stage
 
     def write(parts: Sequence["Part"], args: Sequence[str], keywords: Mapping[str, Any]) -> None:
-        options = keywords.get("options")
-        spec, _ = stage(parts, args, options, name=name, namespace=install_namespace)
-        if not (found := defined_crds(spec)):
+        stage = Stage(parts, args, keywords.get("options"))
+        if not (text := crds_text(stage, name=name, namespace=install_namespace, output=output)):
             raise click.ClickException(f"{target.text} defines no kind of its own.")
-        emit(_yaml("crds", found), output, check=check)
+        emit(text, output, check=check)
 
     target.run(flags, write)
 
@@ -99,41 +97,83 @@ def crds(
     "--replicas",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Default: 2, or 1 with --no-leader-elect.",
+    help="Default: 2, or 1 with --no-leader-elect or on the host's network.",
 )
+@click.option("--metrics-service", is_flag=True, help="Add a Service for the metrics.")
+@click.option("--service-monitor", is_flag=True, help="Add that Service and a ServiceMonitor.")
+@click.option("--user-roles", is_flag=True, help="Add an editor and a viewer role for its kinds.")
+@click.option("--cert-manager", is_flag=True, help="Have cert-manager issue its certificates.")
 @_operator_options
 @output_options
 def deploy(
     target: Program,
     flags: Sequence[str],
-    image: str,
-    replicas: int | None,
     name: str | None,
     install_namespace: str | None,
     output: Path | None,
     check: bool,
+    **choices: Any,
 ) -> None:
     """Write the CRDs, Namespace, RBAC, Deployment and webhook objects of TARGET, as YAML.
 
     TARGET is a Python file or module that calls ctrlpy.main. FLAGS are the operator's, such as
     --controllers or --namespace: they shape the result and become the container's arguments.
     `ctrlpy run TARGET --help` lists them. Put them after -- if one is also an option here.
+    Secret options, and required ones that are left out, are read from the Secret <name>-options.
     """
-    from ctrlpy.cli.commands.staging import stage
-    from ctrlpy.codegen.deploy import manifests_for
+    from ctrlpy.cli.commands.packaging import deploy_text
+    from ctrlpy.cli.commands.staging import Stage
 
     def write(parts: Sequence["Part"], args: Sequence[str], keywords: Mapping[str, Any]) -> None:
-        options = keywords.get("options")
-        spec, staged_name = stage(parts, args, options, name=name, namespace=install_namespace)
-        objects = manifests_for(
-            spec,
-            name=staged_name,
-            image=image,
-            args=flags,
-            replicas=replicas,
-            create_namespace=install_namespace is None,
+        stage = Stage(parts, args, keywords.get("options"))
+        text, notes = deploy_text(
+            stage, flags, name=name, namespace=install_namespace, output=output, **choices
         )
-        emit(_yaml("deploy", objects), output, check=check)
+        emit(text, output, check=check)
+        for note in notes:
+            click.echo(f"Note: {note}", err=True)
+
+    target.run(flags, write)
+
+
+@generate.command(context_settings=_PASS_FLAGS_ON, short_help="The same as a Helm chart.")
+@click.option("--image", metavar="IMAGE", callback=_image, help="The default of the value image.")
+@click.option(
+    "--name",
+    metavar="NAME",
+    callback=_label,
+    help="The chart's. Default: that in the --output folder, else <first controller>-operator.",
+)
+@click.argument("target", type=Program)
+@click.argument("flags", nargs=-1, type=click.UNPROCESSED, metavar="[FLAGS]...")
+@click.option(
+    "--output",
+    "-o",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The chart's folder. Other files in it are left alone.",
+)
+@click.option("--check", is_flag=True, help="Write nothing, and fail if the chart is stale.")
+def helm(
+    target: Program,
+    flags: Sequence[str],
+    image: str | None,
+    name: str | None,
+    output: Path,
+    check: bool,
+) -> None:
+    """Write a Helm chart that installs TARGET under any release name, in any namespace.
+
+    TARGET and FLAGS are as for `generate deploy`. The operator's options become values, with what
+    FLAGS give them as their defaults. The other FLAGS become the container's arguments.
+    """
+    from ctrlpy.cli.commands.packaging import chart_files
+    from ctrlpy.cli.commands.staging import Stage
+
+    def write(parts: Sequence["Part"], args: Sequence[str], keywords: Mapping[str, Any]) -> None:
+        stage = Stage(parts, args, keywords.get("options"))
+        for path, text in chart_files(stage, flags, name=name, image=image, output=output).items():
+            emit(text, output / path, check=check)
 
     target.run(flags, write)
 
@@ -187,9 +227,3 @@ def models(
         raise click.ClickException(str(error).partition(", or --sandbox")[0]) from None
     except (ApiError, CodegenError, manifests.ManifestError) as error:
         raise click.ClickException(str(error)) from None
-
-
-def _yaml(command: str, objects: Sequence["Unstructured"]) -> str:
-    from ctrlpy import manifests
-
-    return f"# Generated by `ctrlpy generate {command}`. Do not edit.\n{manifests.dump(objects)}"

@@ -27,6 +27,13 @@ def output_options(command: F) -> F:
     return output(check(command))
 
 
+def is_generated(file: Path) -> bool:
+    try:
+        return file.is_file() and _MARK in file.read_text("utf-8", errors="replace")
+    except OSError as error:
+        raise click.ClickException(f"cannot use {file}: {error.strerror}.") from None
+
+
 def emit(text: str, output: Path | None, *, check: bool) -> None:
     if output is None:
         if check:
