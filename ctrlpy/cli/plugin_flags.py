@@ -79,17 +79,17 @@ def _flags(
             help += f" Default: {str(shown).lower() if isinstance(shown, bool) else shown}."
         types, key = (field.annotation, *get_args(field.annotation)), _key(flag)
         needed = field.is_required() and preset is None
-        facts: dict[str, Any] = {"plugin": plugin, "annotation": field.annotation, "needed": needed}
-        new = functools.partial(option, key=key, cls=OptionFlag, **facts)
+        facts: dict[str, Any] = {"key": key, "cls": OptionFlag}
+        facts |= {"plugin": plugin, "annotation": field.annotation, "needed": needed}
         if get_origin(field.annotation) in (list, tuple, set, frozenset, Sequence):
-            yield new(flag, help, metavar="LIST", multiple=True, callback=comma_list)
+            yield option(flag, help, metavar="LIST", multiple=True, callback=comma_list, **facts)
         elif bool in types:
-            yield new(f"{flag}/--no-{flag[2:]}", help, default=None)
+            yield option(f"{flag}/--no-{flag[2:]}", help, default=None, **facts)
         elif Duration in types or timedelta in types:
-            yield new(flag, help, metavar="DURATION")
+            yield option(flag, help, metavar="DURATION", **facts)
         else:
             metavar = "PATH" if Path in types else "N" if int in types or float in types else "TEXT"
-            yield new(flag, help, metavar=metavar)
+            yield option(flag, help, metavar=metavar, **facts)
 
 
 def _read(
@@ -109,7 +109,9 @@ def _read(
         raise click.UsageError("; ".join(faults).replace("Value error, ", "")) from None
 
 
-def _with_stand_ins(model: type[Options], values: dict[str, Any]) -> tuple[type[Options], dict[str, Any]]:
+def _with_stand_ins(
+    model: type[Options], values: dict[str, Any]
+) -> tuple[type[Options], dict[str, Any]]:
     """A model that has the stand-ins as its defaults, and the values that are left to check."""
     stand_ins: dict[str, Any] = {
         name: (Any, Field(default_factory=functools.partial(getattr, value, "value")))

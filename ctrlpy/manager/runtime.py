@@ -133,9 +133,16 @@ class Runtime:
             self._state.notify()
             facts = {"server": spec.config.server, "controllers": len(self.controllers)}
             log.info("manager started", **facts, **self.addresses)
-            await self._replica.run(background, spec.shutdown_timeout)
+            async with anyio.create_task_group() as parting:
+                parting.start_soon(self._send_callers_away)
+                await self._replica.run(background, spec.shutdown_timeout)
             await self._flush()
             runnables.cancel_scope.cancel()
+
+    async def _send_callers_away(self) -> None:
+        if self._webhooks:
+            await self._stopped()
+            await self._webhooks.send_callers_away()
 
     async def _check_lifespans(self) -> None:
         if not self._entered:

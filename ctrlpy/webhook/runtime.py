@@ -187,8 +187,11 @@ class WebhookRuntime:
                     self._server.serving(self._socket, self.served, self.admissions)
                 )
             yield
-            if self._socket and self._config.in_cluster:
-                await self._server.send_callers_away()
+
+    async def send_callers_away(self) -> None:
+        """In a Pod, have the API server move on to other replicas while reviews still work."""
+        if self._socket and self._config.in_cluster:
+            await self._server.send_callers_away()
 
     async def wait_working(self, standing_by: Callable[[], bool], patience: float) -> None:
         """Until served and, unless another replica leads, registered. `standing_by` may raise."""

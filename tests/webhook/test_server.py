@@ -5,6 +5,7 @@ import ssl
 import aiohttp
 
 from ctrlpy import pki
+from ctrlpy.webhook.gate import Gate
 from ctrlpy.webhook.server import Server
 
 
@@ -16,7 +17,7 @@ async def test_before_it_stops_it_ends_open_connections_with_an_answer():
     trust = ssl.create_default_context(cadata=authority.cert_pem.decode())
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"https://127.0.0.1:{listener.getsockname()[1]}/"
-        async with server.serving(listener, []), aiohttp.ClientSession() as session:
+        async with server.serving(listener, [], Gate()), aiohttp.ClientSession() as session:
 
             async def told_to_close():
                 async with session.post(url, ssl=trust) as response:

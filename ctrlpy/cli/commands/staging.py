@@ -35,7 +35,12 @@ _NOT_FOR_A_POD = {
 class Stage:
     """An operator with its flags read. Required options that were left out have stand-ins."""
 
-    def __init__(self, parts: Sequence[Part], args: Sequence[str], options: Options | type[Options] | None = None) -> None:
+    def __init__(
+        self,
+        parts: Sequence[Part],
+        args: Sequence[str],
+        options: Options | type[Options] | None = None,
+    ) -> None:
         self._command, values = _parse(parts, args, options)
         flags = [each for each in self._command.params if isinstance(each, OptionFlag)]
         settings = {flag: deferred.setting_of(flag, values) for flag in flags}
@@ -115,7 +120,9 @@ def read_flags(parts: Sequence[Part], args: Sequence[str]) -> tuple[list[Part], 
     return operator.resolve(parts, **_parse(parts, args, None)[1])
 
 
-def _parse(parts: Sequence[Part], args: Sequence[str], options: Options | type[Options] | None) -> tuple[Command, dict[str, Any]]:
+def _parse(
+    parts: Sequence[Part], args: Sequence[str], options: Options | type[Options] | None
+) -> tuple[Command, dict[str, Any]]:
     if not parts:
         raise click.ClickException("ctrlpy.main needs a reconciler, a plugin or a webhook.")
     for part in parts:
