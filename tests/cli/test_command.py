@@ -196,7 +196,7 @@ def test_check_fails_on_a_missing_or_stale_file_and_writes_nothing():
     before = file.read_text()
     stale = call(*line, "--check", "--image=widget:2")
     assert (stale.exit_code, file.read_text()) == (1, before)
-    assert "+      - image: widget:2" in stale.stderr
+    assert "+        image: widget:2" in stale.stderr
 
 
 def test_all_plugins_give_the_same_bytes_in_another_process(monkeypatch):
