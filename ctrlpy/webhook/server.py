@@ -30,6 +30,10 @@ _CONVERSION_MIB = 128
 _BODY_SECONDS = 30.0
 _DRAIN_SECONDS = 3.0
 _PARTING_SECONDS = 2.0
+_ASK_ELSEWHERE = (
+    b"HTTP/1.1 503 Service Unavailable\r\n"
+    b"Retry-After: 0\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
+)
 
 
 class Server:
@@ -38,6 +42,7 @@ class Server:
     def __init__(self) -> None:
         self._current: ssl.SSLContext | None = None
         self._parting = False
+        self._busy: set[web.RequestHandler] = set()
 
     def use(self, cert_pem: bytes, key_pem: bytes) -> None:
         """New connections get this certificate. Open ones stay as they are."""
@@ -54,7 +59,7 @@ class Server:
 
         app = web.Application()
         app.add_routes(
-            web.post(path_of(d.hook), functools.partial(_handle, d, gate)) for d in webhooks
+            web.post(path_of(d.hook), functools.partial(self._handle, d, gate)) for d in webhooks
         )
         app.on_response_prepare.append(self._close_if_parting)
         runner = self._runner = web.AppRunner(
@@ -75,20 +80,41 @@ class Server:
                 await runner.cleanup()
 
     async def send_callers_away(self) -> None:
-        """Before stopping, end each open connection with its next answer, or wait until it is idle.
+        """Before stopping, make the API server give up each open connection.
 
-        The API server keeps its connections to a Pod that has left the Service. If one is closed
-        just as a review is sent on it, that review is not sent again, and the request fails.
+        It keeps its connections to a Pod that has left the Service. If we close one just as a
+        review is sent on it, the request fails. So an idle connection gets an answer in advance.
+        The API server then drops the connection, and repeats a review that was on its way.
         """
         self._parting = True
+        assert self._runner.server
+        for connection in self._runner.server.connections:
+            if connection.transport and connection not in self._busy:
+                connection.transport.write(_ASK_ELSEWHERE)
         with anyio.move_on_after(_PARTING_SECONDS):
-            while self._runner.server and self._runner.server.connections:  # noqa: ASYNC110
+            while self._runner.server.connections:  # noqa: ASYNC110
                 await anyio.sleep(0.05)
+
+    async def _handle(
+        self, declared: DeclaredWebhook, gate: Gate, request: web.Request
+    ) -> web.Response:
+        path, began = path_of(declared.hook), time.monotonic()
+        self._busy.add(request.protocol)
+        try:
+            with metrics.WEBHOOK_IN_FLIGHT.labels(path).track_inprogress():
+                response = await _respond(declared, gate, request)
+        finally:
+            self._busy.discard(request.protocol)
+        metrics.WEBHOOK_SECONDS.labels(path).observe(time.monotonic() - began)
+        metrics.WEBHOOK_REQUESTS.labels(path, str(response.status)).inc()
+        return response
 
     async def _close_if_parting(self, _request: web.Request, response: web.StreamResponse) -> None:
         if self._parting:
             response.force_close()
             response.headers["Connection"] = "close"
+            if response.status == 503:
+                response.headers["Retry-After"] = "0"
 
     def _choose(
         self, connection: ssl.SSLSocket | ssl.SSLObject, _name: str | None, _front: object
@@ -107,15 +133,6 @@ def _context() -> ssl.SSLContext:
     context.options |= ssl.OP_NO_TICKET
     context.num_tickets = 0
     return context
-
-
-async def _handle(declared: DeclaredWebhook, gate: Gate, request: web.Request) -> web.Response:
-    path, began = path_of(declared.hook), time.monotonic()
-    with metrics.WEBHOOK_IN_FLIGHT.labels(path).track_inprogress():
-        response = await _respond(declared, gate, request)
-    metrics.WEBHOOK_SECONDS.labels(path).observe(time.monotonic() - began)
-    metrics.WEBHOOK_REQUESTS.labels(path, str(response.status)).inc()
-    return response
 
 
 async def _respond(declared: DeclaredWebhook, gate: Gate, request: web.Request) -> web.Response:
