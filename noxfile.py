@@ -59,6 +59,13 @@ def e2e(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def peers(session: nox.Session) -> None:
+    """Run the plugins beside real peers, which needs Go. Arguments after `--` go to pytest."""
+    session.run("python", "-m", "compileall", "-q", "ctrlpy", "controllers", "checks")
+    session.run("pytest", "--override-ini=testpaths=tests/peers", *session.posargs)
+
+
+@nox.session(default=False)
 def soak(session: nox.Session) -> None:
     """Run replicas for ten minutes under random faults. See `nox -s soak -- --help`."""
     session.run("python", "-m", "benchmarks.soak", *session.posargs)

@@ -5,8 +5,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.widgets import Gadget, install
 
-# They need a node, so they run only when named, as `nox -s e2e` does.
-collect_ignore = ["e2e"]
+# They need a node or Go, so they run only when named, as `nox -s e2e` and `nox -s peers` do.
+collect_ignore = ["e2e", "peers"]
 
 # These start first, the slowest at the top, so that no worker is left alone with one at the end.
 SLOW = (

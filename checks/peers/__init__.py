@@ -1,0 +1,31 @@
+"""Builds the real programs that the plugins run beside in `nox -s peers`. See CONTRIBUTING.md.
+
+Each peer is a folder here with a go.mod, whose `tool` line names the program.
+"""
+
+import os
+from pathlib import Path
+
+from checks.node.cache import cached
+from checks.node.commands import run
+
+_HERE = Path(__file__).parent
+# A peer need not be fast, and without optimisation it builds much sooner.
+_FLAGS = ("-trimpath", "-buildvcs=false", "-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w")
+
+
+def names() -> list[str]:
+    """The names of all peers."""
+    return sorted(module.parent.name for module in _HERE.glob("*/go.mod"))
+
+
+def program(peer: str) -> Path:
+    """The peer's statically linked program. It is built if the cache lacks it."""
+    source = _HERE / peer
+
+    def fill(folder: Path) -> None:
+        static = {**os.environ, "CGO_ENABLED": "0"}
+        run("nice", "go", "build", *_FLAGS, "-o", folder / peer, "tool", cwd=source, env=static)
+
+    pins = [(source / name).read_bytes() for name in ("go.mod", "go.sum")]
+    return cached(f"peer-{peer}", (_FLAGS, pins), fill) / peer
