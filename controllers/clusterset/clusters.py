@@ -7,7 +7,7 @@ from ctrlpy import Condition, Model, Request, Resource, conditions
 from ctrlpy.api.core_v1 import ObjectReference
 
 CAPI_GROUP = "cluster.x-k8s.io"
-_GROUPS = {"SveltosCluster": GROUP, "Cluster": CAPI_GROUP}
+_KINDS = {GROUP: "SveltosCluster", CAPI_GROUP: "Cluster"}
 
 
 class SveltosClusterStatus(Model):
@@ -66,9 +66,12 @@ class ClusterId(NamedTuple):
 
     @classmethod
     def of(cls, reference: ObjectReference, *, namespace: str = "") -> Self | None:
-        """None for a reference to any other kind. `namespace` replaces the reference's own."""
-        kind = reference.kind or ""
-        group = _GROUPS.get(kind)
-        if group is None or (reference.api_version or group).partition("/")[0] != group:
+        """None for a reference to anything else. `namespace` replaces the reference's own.
+
+        As in Sveltos, the API group decides. The kind counts only if there is no `apiVersion`.
+        """
+        group = (reference.api_version or "").partition("/")[0]
+        kind = _KINDS.get(group) if group else reference.kind
+        if kind is None or kind not in _KINDS.values():
             return None
         return cls(kind, Request(reference.name or "", namespace or reference.namespace or ""))

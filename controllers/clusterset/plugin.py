@@ -10,6 +10,8 @@ from ctrlpy import Manager, Options, Plugin
 class ClusterSetOptions(Options):
     capi_onboard_annotation: str | None = None
     """An annotation key that a Cluster API cluster needs in order to match a selector."""
+    strict: bool = False
+    """Match a cluster in spec.clusterRefs only while it is ready. Not for use beside Sveltos."""
 
 
 class ClusterSetPlugin(Plugin[ClusterSetOptions]):
@@ -18,6 +20,6 @@ class ClusterSetPlugin(Plugin[ClusterSetOptions]):
     uses = (SveltosCluster, CAPI_VERSIONS)
 
     def setup(self, manager: Manager) -> None:
-        fleet = Fleet(self.options.capi_onboard_annotation)
+        fleet = Fleet(self.options.capi_onboard_annotation, strict=self.options.strict)
         manager.add(ClusterSetReconciler(fleet))
         manager.add(SetReconciler(fleet))

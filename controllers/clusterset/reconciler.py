@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from controllers.clusterset.clusters import CAPI_VERSIONS, SVELTOS_VERSIONS, AnyCluster, ClusterId
 from controllers.clusterset.fleet import Fleet
-from controllers.clusterset.selection import select
+from controllers.clusterset.selection import may_stay, select
 from controllers.clusterset.sets import AnySet, ClusterSet, ClusterSetV1alpha1, Set, SetV1alpha1
 from ctrlpy import (
     Builder,
@@ -18,6 +18,7 @@ from ctrlpy import (
     Selector,
     SelectorError,
     TerminalError,
+    predicates,
 )
 from ctrlpy.api.core_v1 import ObjectReference
 
@@ -36,7 +37,9 @@ class _SetsReconciler(Reconciler[AnySet]):
         self._fleet = fleet
 
     def setup(self, builder: Builder) -> None:
-        builder.reconciles(self.versions)
+        # Sveltos may see a cluster change before we do, so its write must not start a pass.
+        when = None if self._fleet.strict else predicates.generation_changed
+        builder.reconciles(self.versions, when=when)
         builder.index(self.versions[0], _interests)
         for versions in (SVELTOS_VERSIONS, CAPI_VERSIONS):
             optional = versions is CAPI_VERSIONS
@@ -50,15 +53,22 @@ class _SetsReconciler(Reconciler[AnySet]):
             self.events.warning(set_, "InvalidSelector", f"spec.clusterSelector: {error}")
             raise TerminalError(f"spec.clusterSelector: {error}") from None
 
-        named = _ids(set_, set_.spec.cluster_refs)
-        matches = await self._fleet.match(self.client, selector, named, set_.namespace)
-        picks = select(
-            [cluster for cluster in matches.clusters if cluster not in matches.down],
-            _ids(set_, set_.status.selected_cluster_refs),
-            set_.spec.max_replicas or 0,
-        )
-        set_.status.matching_cluster_refs = matches.references(matches.clusters)
-        set_.status.selected_cluster_refs = matches.references(picks)
+        spec, status, strict = set_.spec, set_.status, self._fleet.strict
+        matches = await self._fleet.match(self.client, selector, spec.cluster_refs, set_.namespace)
+        if strict or _named(status.matching_cluster_refs) != _named(matches.references):
+            status.matching_cluster_refs = matches.references or None
+        if matches.missing:
+            names = ", ".join(str(cluster.key) for cluster in matches.missing)
+            problem = f"spec.clusterRefs: there is no SveltosCluster {names}"
+            advice = "the picks stay as they are until you create it or remove the reference"
+            self.events.warning(set_, "ClusterNotFound", f"{problem}; {advice}")
+            return
+
+        candidates, limit = matches.candidates(), spec.max_replicas or 0
+        previous = [ClusterId.of(reference) for reference in status.selected_cluster_refs or ()]
+        if strict or not may_stay(candidates, previous, limit):
+            picks = select(list(candidates), [pick for pick in previous if pick], limit)
+            status.selected_cluster_refs = [candidates[pick] for pick in picks] or None
 
     def summary(self, set_: AnySet) -> str:
         picks = [str(pick.key) for pick in _ids(set_, set_.status.selected_cluster_refs)]
@@ -105,6 +115,14 @@ class SetReconciler(_SetsReconciler):
 def _ids(set_: AnySet, references: Iterable[ObjectReference] | None) -> list[ClusterId]:
     found = (ClusterId.of(reference, namespace=set_.namespace) for reference in references or ())
     return [cluster for cluster in found if cluster]
+
+
+def _named(references: Iterable[ObjectReference] | None) -> set[Hashable]:
+    """What a list refers to, whatever its order, its repeats and its spelling."""
+    return {
+        ClusterId.of(each) or (each.kind, each.namespace or "", each.name)
+        for each in references or ()
+    }
 
 
 def _valid_selector(set_: AnySet) -> Selector:

@@ -1,6 +1,6 @@
 """Which of the matching clusters a set picks."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import TypeVar
 
 T = TypeVar("T", bound=Hashable)
@@ -11,3 +11,10 @@ def select(candidates: Sequence[T], previous: Sequence[T], limit: int) -> list[T
     eligible = set(candidates)
     kept = [pick for pick in previous if pick in eligible]
     return list(dict.fromkeys([*kept, *candidates]))[: max(limit, 0)]
+
+
+def may_stay(candidates: Collection[T], picks: Sequence[T | None], limit: int) -> bool:
+    """Whether Sveltos would keep these picks. It can give one cluster several places."""
+    if not all(pick in candidates for pick in picks) or len(picks) > max(limit, 0):
+        return False
+    return len(picks) >= limit or set(picks) == set(candidates)

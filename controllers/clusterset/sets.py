@@ -27,7 +27,7 @@ class SetSpecV1alpha1(_Spec):
 
 class SetStatus(Model):
     matching_cluster_refs: list[ObjectReference] | None = None
-    """The ready clusters that the selector or the references name."""
+    """The ready clusters that the selector finds, and those that the references name."""
     selected_cluster_refs: list[ObjectReference] | None = None
     """The picks among them."""
 

@@ -40,5 +40,5 @@ spec:
     matchExpressions:
       - {key: env, operator: NotIn, values: [prod]}
   clusterRefs:
-    - {kind: SveltosCluster, name: cairo}
+    - {apiVersion: lib.projectsveltos.io/v1beta1, kind: SveltosCluster, name: cairo}
   maxReplicas: 2

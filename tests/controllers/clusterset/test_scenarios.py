@@ -11,6 +11,7 @@ from tests.upstream import upstream
 from tests.widgets import install, uninstall
 
 VERSION = "v1beta1"
+STRICT = ClusterSetOptions(strict=True)
 
 
 def operator_writes(sandbox, mark):
@@ -71,19 +72,19 @@ async def test_shrinking_keeps_the_first_picks_in_one_write(world, sandbox):
         assert len(operator_writes(sandbox, mark)) == 1
 
 
-async def test_a_reference_counts_once_its_cluster_is_ready(world):
+async def test_a_strict_reference_counts_once_its_cluster_is_ready(world):
     await world.cluster("b")
     others = [world.ref("b", kind="Secret"), world.ref("b", apiVersion="a.io/v1"), {"name": "b"}]
     set_ = await world.set(selector={}, refs=[world.ref("a"), *others], limit=5)
-    await (await world.start()).settle()
+    await (await world.start(STRICT)).settle()
     await world.shows(set_, "", "")
     await world.cluster("a", labels={})
     await world.shows(set_, "a", "a")
 
 
-async def test_a_cluster_matched_twice_is_listed_once(world):
+async def test_a_cluster_matched_twice_is_listed_once_if_strict(world):
     await world.cluster("a")
-    await world.start()
+    await world.start(STRICT)
     older_version = world.ref("a", apiVersion="lib.projectsveltos.io/v1alpha1", uid="other")
     await world.shows(await world.set(refs=[older_version, world.ref("a")], limit=2), "a", "a")
 
@@ -152,6 +153,25 @@ async def test_cluster_api_is_followed_as_it_comes_and_goes(world, flavour, mode
     await world.shows(set_, "a", "a")
 
 
+async def test_references_are_listed_as_they_are_and_a_missing_one_holds_the_picks(world):
+    a = await world.cluster("a", ready=False)
+    refs = [world.ref(name, apiVersion="lib.projectsveltos.io/v1alpha1", uid="1") for name in "ab"]
+    set_ = await world.set("Set", selector={}, refs=refs[:1])
+    await world.start()
+    status = await world.shows(set_, "a", "a")
+    assert status["matchingClusterRefs"] == status["selectedClusterRefs"] == refs[:1]
+
+    await world.client.patch(set_, {"spec": {"clusterRefs": refs, "maxReplicas": 2}})
+    (event,) = await eventually(lambda: world.client.list(Event, namespace=world.namespace))
+    assert event.reason == "ClusterNotFound"
+    assert f"{world.namespace}/b" in event.message
+    await world.shows(set_, "ab", "a")
+    await world.cluster("b", ready=False)
+    await world.shows(set_, "ab", "ab")
+    await world.report(a, connectionStatus="Down")
+    await world.shows(set_, "ab", "b")
+
+
 async def test_a_set_sees_only_its_own_namespace(world, sandbox):
     elsewhere = sandbox.create_namespace()
     await world.cluster("a")
@@ -159,7 +179,7 @@ async def test_a_set_sees_only_its_own_namespace(world, sandbox):
     await world.cluster("c", labels={})
     refs = [world.ref(name, namespace=elsewhere) for name in "bc"]
     set_, everywhere = await world.set("Set", refs=refs, limit=5), await world.set(limit=0)
-    await world.start(namespaces=[world.namespace, elsewhere])
+    await world.start(STRICT, namespaces=[world.namespace, elsewhere])
     status = await world.shows(set_, "ac", "ac")
     assert {ref["namespace"] for ref in status["matchingClusterRefs"]} == {world.namespace}
     assert (await world.client.get(type(set_), *set_.key))["spec"] == set_["spec"]
