@@ -77,6 +77,7 @@ class Declared:
     """The first and the longest wait after a failure."""
     passes_per_second: float | None = None
     failure_condition: str | None = None
+    finalizer_where: Callable[[Any], bool] | None = None
 
 
 class Builder(Generic[R]):
@@ -266,6 +267,15 @@ class Builder(Generic[R]):
         if not per_second > 0:
             raise ValueError(f"the rate limit must be above zero, not {per_second}")
         self._declared.passes_per_second = per_second
+
+    def adds_finalizer(self, *, where: Callable[[R], bool]) -> None:
+        """Add the reconciler's `finalizer` only to objects for which `where(obj)` holds.
+
+        The others are still reconciled. An object that has the finalizer keeps it, unless a pass
+        removes it.
+        """
+        _require_plain(where, "`where`")
+        self._declared.finalizer_where = where
 
     def mark_failures(self, condition: str = "Ready") -> None:
         """Set this condition to False when a pass fails, with the reason `ReconcileFailed`.

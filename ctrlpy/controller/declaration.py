@@ -3,7 +3,7 @@
 import functools
 import inspect
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -45,6 +45,7 @@ class Declaration:
     backoff: tuple[float, float]
     passes_per_second: float | None
     failure_condition: str | None
+    finalizer_where: Callable[[Any], bool] | None
 
 
 def declare(reconciler: AnyReconciler) -> Declaration:
@@ -80,6 +81,7 @@ def declare(reconciler: AnyReconciler) -> Declaration:
         declared.backoff,
         declared.passes_per_second,
         declared.failure_condition,
+        declared.finalizer_where,
     )
 
 

@@ -114,7 +114,9 @@ class Passes:
         former = [name for name in former_finalizers(self._reconciler) if finalizers.has(obj, name)]
         if not obj.deleting:
             edits = [finalizers.remove(obj, name) for name in former]
-            edits += [finalizers.add(obj, finalizer)] if finalizer else []
+            where = self._declaration.finalizer_where
+            if finalizer and (former or where is None or where(obj)):
+                edits.append(finalizers.add(obj, finalizer))
             if any(edits) and not await _save(helper):
                 return None
             return await self._call("reconcile", obj)

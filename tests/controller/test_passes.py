@@ -277,6 +277,22 @@ async def test_a_conflict_in_mid_pass_reruns_it_quietly(client, namespace, opera
     assert "pass failed" not in caplog.text
 
 
+async def test_the_finalizer_can_be_limited_to_some_objects(client, namespace, operate):
+    own = "example.com/new"
+    before = {"wanted": [], "spared": [], "held": [own], "renamed": ["example.com/old"]}
+    for name, held in before.items():
+        await client.create(named(Gadget, name, namespace, finalizers=held))
+    reconciler = Scripted(
+        setup=lambda builder: builder.adds_finalizer(where=lambda obj: obj.name == "wanted"),
+        finalizer=own,
+        former_finalizers=before["renamed"],
+    )
+    await (await operate(reconciler)).settle()
+    found = await client.list(Gadget, namespace=namespace)
+    assert [each.name for each in found if own not in each.metadata.finalizers] == ["spared"]
+    assert reconciler.passes.keys() == before.keys()
+
+
 @pytest.mark.parametrize("own", ["example.com/new", None])
 async def test_former_finalizers_are_retired(own, client, namespace, operate):
     finalized = []
