@@ -32,11 +32,13 @@ class _Fault(Exception):
     pass
 
 
-def resolve(spec: AntreaInstallSpec, network: NetworkSpec | None) -> Config:
+def resolve(spec: AntreaInstallSpec | None, network: NetworkSpec | None) -> Config:
     """Fill in the defaults and validate. `network` is given on OpenShift.
 
     Raises `Rejected`, naming every fault found.
     """
+    if spec is None:
+        raise Rejected("InvalidOperatorConfig", "the AntreaInstall needs a spec")
     unfilled: list[str] = []
     invalid: list[str] = []
     if spec.antrea_platform not in PLATFORMS:

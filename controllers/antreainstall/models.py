@@ -52,8 +52,12 @@ class AntreaInstallStatus(Model):
 class AntreaInstall(Resource, group="operator.antrea.vmware.com", version="v1"):
     """Installs the Antrea network plugin. Only antrea-operator/antrea-install is honoured."""
 
-    spec: AntreaInstallSpec
+    spec: AntreaInstallSpec | None = None
     status: AntreaInstallStatus = AntreaInstallStatus()
+
+    @property
+    def platform(self) -> str | None:
+        return self.spec.antrea_platform if self.spec else None
 
 
 class PodNetwork(Model):

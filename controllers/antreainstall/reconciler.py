@@ -54,7 +54,7 @@ class AntreaInstallReconciler(Reconciler[AntreaInstall]):
         return install.key == INSTALL
 
     async def reconcile(self, install: AntreaInstall) -> Result | None:
-        platform = install.spec.antrea_platform
+        platform = install.platform
         failure = None
         try:
             network = await openshift.read_network(self.client) if platform == "openshift" else None
@@ -131,7 +131,7 @@ class AntreaInstallReconciler(Reconciler[AntreaInstall]):
                 self._last_good[name] = type(workload).from_dict(copy)
 
     async def _report(self, install: AntreaInstall | None, failure: Failure | None) -> Rollout:
-        client, platform = self.client, install.spec.antrea_platform if install else None
+        client, platform = self.client, install.platform if install else None
         workloads, now = await find_workloads(client), datetime.now(UTC)
         operator = None
         try:

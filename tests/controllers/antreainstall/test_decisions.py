@@ -5,7 +5,12 @@ import pytest
 
 from controllers.antreainstall import config, rendering
 from controllers.antreainstall.failures import Failure, Rejected
-from controllers.antreainstall.models import AntreaInstallSpec, ClusterOperator, NetworkSpec
+from controllers.antreainstall.models import (
+    AntreaInstall,
+    AntreaInstallSpec,
+    ClusterOperator,
+    NetworkSpec,
+)
 from controllers.antreainstall.openshift import LAST_SEEN, last_seen
 from controllers.antreainstall.plugin import SANDBOX_TEMPLATES
 from controllers.antreainstall.restarts import Started
@@ -34,6 +39,12 @@ def resolve(network=None, **spec):
         AntreaInstallSpec.from_dict(SPEC | platform | spec),
         None if network is None else NetworkSpec.from_dict(NETWORK_SPEC | network),
     )
+
+
+def test_an_install_without_a_spec_is_rejected_and_not_undecodable():
+    install = AntreaInstall.from_dict({"metadata": {"name": "antrea-install"}})
+    with pytest.raises(Rejected, match="needs a spec"):
+        config.resolve(install.spec, None)
 
 
 def parsed(filled):
