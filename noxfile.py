@@ -63,6 +63,12 @@ def peers(session: nox.Session) -> None:
     """Run the plugins beside real peers, which needs Go. Arguments after `--` go to pytest."""
     session.run("python", "-m", "compileall", "-q", "ctrlpy", "controllers", "checks")
     session.run("pytest", "--override-ini=testpaths=tests/peers", *session.posargs)
+    if not session.posargs:
+        scenarios = ("pytest", "-q", "tests/controllers/providerlocal")
+        session.run(*scenarios, env={"CRD_FLAVOURS": "current"})
+        # Gardener v1.71 needs Kubernetes 1.27 or older, and conda-forge has no 1.26 or 1.27.
+        oldest = {"CRD_FLAVOURS": "upstream", "CTRLPY_KUBERNETES_VERSION": "1.25"}
+        session.run(*scenarios, env=oldest)
 
 
 @nox.session(default=False)

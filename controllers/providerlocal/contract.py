@@ -5,7 +5,6 @@ from typing import ClassVar, TypeVar
 
 from controllers.providerlocal.cluster import Cluster
 from controllers.providerlocal.extensions import (
-    GROUP,
     ExtensionObject,
     LastError,
     LastOperation,
@@ -22,8 +21,6 @@ from controllers.providerlocal.operations import (
 from controllers.providerlocal.options import ProviderLocalOptions
 from ctrlpy import (
     Builder,
-    Conflict,
-    NotFound,
     PatchHelper,
     Reconciler,
     Request,
@@ -54,20 +51,15 @@ class Waiting(Exception):
 
 
 class ExtensionReconciler(Reconciler[E]):
-    """Keeps the annotation, the finalizer and `lastOperation`. Subclasses write the `on_` steps."""
+    """Keeps the annotation and `lastOperation`. Subclasses write the `on_` steps."""
 
     kind: type[E]
+    finalizer: str
     extension_type: str = PROVIDER
     migration_drops_all_finalizers: ClassVar[bool] = True
-    follows_spec_on_request: ClassVar[bool] = True
-    """Whether `--ignore-operation-annotation` applies."""
     reconcile_requests: ClassVar[tuple[str, ...]] = ("reconcile",)
     """The annotation's values that ask for a plain reconcile."""
-    repeat_after: ClassVar[timedelta | None] = None
-    """Reconcile unasked once the last success is this old."""
 
-    # `own_finalizer` comes and goes with Gardener's operations, not with the object.
-    finalizer = None
     # A merge could remove an annotation that Gardener has changed meanwhile, and lose its request.
     on_conflict = "rerun"
 
@@ -86,10 +78,6 @@ class ExtensionReconciler(Reconciler[E]):
     async def on_restore(self, obj: E, cluster: Cluster, /) -> None:
         await self.on_reconcile(obj, cluster)
 
-    @property
-    def own_finalizer(self) -> str:
-        return f"{GROUP}/{self.name}"
-
     def cluster_name(self, obj: E, /) -> str:
         return obj.namespace
 
@@ -100,6 +88,7 @@ class ExtensionReconciler(Reconciler[E]):
     def setup(self, builder: Builder) -> None:
         self.client = self.client.with_field_manager(EXTENSION)
         builder.reconciles(self.kind, where=lambda obj: obj.spec.type == self.extension_type)
+        builder.adds_finalizer(where=self._is_staying)
         builder.index(self.kind, self._cluster_names)
         builder.watches(Cluster, self.of_same_shoot)
 
@@ -111,13 +100,19 @@ class ExtensionReconciler(Reconciler[E]):
     def is_in_force(self, obj: E, /) -> bool:
         """Whether what the object stands for may exist, and is meant to stay."""
         leaving = obj.deleting or operation_of(obj) == "Migrate" or is_migrated(obj)
-        return finalizers.has(obj, self.own_finalizer) and not leaving
+        return finalizers.has(obj, self.finalizer) and not leaving
+
+    def is_due(self, obj: E, /) -> bool:
+        return is_due(obj, on_spec_change=self.options.ignore_operation_annotation)
+
+    async def accepts(self, obj: E, /) -> bool:
+        if requested(obj) == "wait-for-state":
+            return False
+        cluster = await self._cluster(obj)
+        return cluster is not None and not cluster.failed
 
     async def reconcile(self, obj: E, /) -> Result | None:
-        if result := await self._operate(obj):
-            return result
-        left = self._until_repeat(obj)
-        return Result(requeue_after=left) if left is not None and left > 0 else None
+        return await self._operate(obj) if self.is_due(obj) else None
 
     async def finalize(self, obj: E, /) -> Result | None:
         return await self._operate(obj)
@@ -127,18 +122,18 @@ class ExtensionReconciler(Reconciler[E]):
         return last.description if last else "Not started"
 
     async def _operate(self, obj: E) -> Result | None:
-        cluster = await self._cluster(obj) if self._is_due(obj) else None
-        if cluster is None or cluster.failed:
-            return None
         asked_anew = requested(obj) in self.reconcile_requests
         if asked_anew:
             del obj.metadata.annotations[ANNOTATION]
-        if (operation := self._operation(obj)) is None:
-            return None
-        try:
-            await self._begin(obj, operation, asked_anew=asked_anew)
-        except (Conflict, NotFound):
+        operation = operation_of(obj)
+        if is_migrated(obj) and operation not in ("Migrate", "Restore"):
+            # Success is saved before the finalizer goes, so a migration can be cut short there.
+            if not finalizers.has(obj, self.finalizer):
+                return None
+            operation = "Migrate"
+        if (cluster := await self._cluster(obj)) is None:
             return Result(requeue_after=0)
+        await self._begin(obj, operation, asked_anew=asked_anew)
         steps = {"Delete": self.on_delete, "Migrate": self.on_migrate, "Restore": self.on_restore}
         try:
             await steps.get(operation, self.on_reconcile)(obj, cluster)
@@ -163,25 +158,10 @@ class ExtensionReconciler(Reconciler[E]):
         self.log.info("waiting for the Cluster", cluster=name)
         return None
 
-    def _is_due(self, obj: E) -> bool:
-        on_spec_change = self.follows_spec_on_request and self.options.ignore_operation_annotation
-        if is_due(obj, on_spec_change=on_spec_change):
-            return True
-        left = self._until_repeat(obj)
-        return left is not None and left <= 0
-
-    def _until_repeat(self, obj: E) -> float | None:
-        last = obj.status.last_operation
-        if not (last and self.repeat_after) or requested(obj) == "wait-for-state":
-            return None
-        return (last.last_update_time + self.repeat_after - _now()).total_seconds()
-
-    def _operation(self, obj: E) -> Operation | None:
-        operation, held = operation_of(obj), finalizers.has(obj, self.own_finalizer)
-        if is_migrated(obj) and operation not in ("Migrate", "Restore"):
-            # Success is saved before the finalizer goes, so a migration can be cut short there.
-            return "Migrate" if held else None
-        return None if operation == "Delete" and not held else operation
+    def _is_staying(self, obj: E) -> bool:
+        """A migration takes the finalizer away, and only a restore brings it back."""
+        operation = "Reconcile" if requested(obj) in self.reconcile_requests else operation_of(obj)
+        return operation == "Restore" or not (operation == "Migrate" or is_migrated(obj))
 
     async def _begin(self, obj: E, operation: Operation, *, asked_anew: bool) -> None:
         """Status is saved first, so the request is on record before its annotation goes."""
@@ -189,17 +169,15 @@ class ExtensionReconciler(Reconciler[E]):
         if asked_anew or last is None or last.type != operation or last.state == "Succeeded":
             obj.status.last_operation = None
             _report(obj, operation, "Processing", f"{operation} is in progress")
-        if operation not in ("Delete", "Migrate") and not obj.deleting:
-            finalizers.add(obj, self.own_finalizer)
-        await PatchHelper(self.client, obj, on_conflict="raise").patch()
+        await PatchHelper(self.client, obj).patch()
 
     def _finish(self, obj: E, operation: Operation) -> None:
         _report(obj, operation, "Succeeded", f"{operation} succeeded")
         obj.status.last_error = None
         if operation == "Migrate" and self.migration_drops_all_finalizers:
             obj.metadata.finalizers.clear()
-        elif operation in ("Delete", "Migrate"):
-            finalizers.remove(obj, self.own_finalizer)
+        elif operation == "Migrate":
+            finalizers.remove(obj, self.finalizer)
         if requested(obj) == operation.lower():
             del obj.metadata.annotations[ANNOTATION]
 

@@ -19,18 +19,23 @@ async def beat(client: Client, *, namespace: str, seconds: int) -> None:
     """Renew it until cancelled. A failure is logged and tried again."""
     client = client.with_field_manager(EXTENSION)
     while True:
-        spec = LeaseSpec(
-            holder_identity="provider-local",
-            lease_duration_seconds=seconds,
-            renew_time=datetime.now(UTC),
-        )
         next_beat = anyio.current_time() + seconds
         try:
-            await client.apply(
-                Lease(metadata=ObjectMeta(name=LEASE_NAME, namespace=namespace), spec=spec)
-            )
+            await _renew(client, namespace, seconds)
         except ApiError as error:
             log.warning("cannot renew the heartbeat", error=str(error))
             await anyio.sleep(min(seconds, _LONGEST_RETRY))
         else:
             await anyio.sleep_until(next_beat)
+
+
+async def _renew(client: Client, namespace: str, seconds: int) -> None:
+    """Gardener's ClusterRole for the extension allows create and update on it, but no patch."""
+    found = await client.live.find(Lease, LEASE_NAME, namespace)
+    lease = found or Lease(metadata=ObjectMeta(name=LEASE_NAME, namespace=namespace))
+    lease.spec = LeaseSpec(
+        holder_identity="provider-local",
+        lease_duration_seconds=seconds,
+        renew_time=datetime.now(UTC),
+    )
+    await (client.update(lease) if found else client.create(lease))

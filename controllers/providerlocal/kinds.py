@@ -80,7 +80,13 @@ class SecretContent(Model):
     data_key: str
 
 
+class ImageContent(Model):
+    image: str
+    file_path_in_image: str
+
+
 class FileContent(Model):
+    image_ref: ImageContent | None = None
     inline: InlineContent | None = None
     secret_ref: SecretContent | None = None
     transmit_unencoded: bool | None = None

@@ -74,7 +74,11 @@ async def apply(
         metadata=ObjectMeta(name=secret_name or name, namespace=namespace),
         data={key: manifests.dump(objects).encode() for key, objects in files.items()},
     )
-    await client.apply(secret)
+    # The resource manager releases a Secret a moment after its ManagedResource has gone.
+    if (await client.apply(secret)).deleting and not await client.find(
+        ManagedResource, name, namespace
+    ):
+        raise Waiting(f"the old {secret} to go, to create it again", poll=1, patience=_PATIENCE)
     spec = spec.model_copy(deep=True) if spec else ManagedResourceSpec()
     spec.secret_refs = [LocalObjectReference(name=secret.name)]
     resource = await client.apply(ManagedResource(metadata=_meta(name, namespace), spec=spec))

@@ -27,6 +27,7 @@ _MACHINE = {"app": "machine"}
 
 class InfrastructureReconciler(ExtensionReconciler[Infrastructure]):
     name = "infrastructure"
+    finalizer = "extensions.gardener.cloud/infrastructure"
     kind = Infrastructure
     concurrency = 5
     migration_drops_all_finalizers = False

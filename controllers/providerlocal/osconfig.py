@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from controllers.providerlocal.cluster import Cluster
 from controllers.providerlocal.contract import ExtensionReconciler
-from controllers.providerlocal.extensions import GROUP, SecretRef
+from controllers.providerlocal.extensions import SecretRef
 from controllers.providerlocal.inline import decode_inline
 from controllers.providerlocal.kinds import (
     CloudConfig,
@@ -29,18 +29,14 @@ systemctl restart cloud-config-downloader
 
 class OperatingSystemConfigReconciler(ExtensionReconciler[OperatingSystemConfig]):
     name = "operatingsystemconfig"
+    finalizer = "extensions.gardener.cloud/operatingsystemconfigs"
     kind = OperatingSystemConfig
     concurrency = 5
-
-    @property
-    def own_finalizer(self) -> str:
-        return f"{GROUP}/operatingsystemconfigs"
 
     def setup(self, builder: Builder) -> None:
         super().setup(builder)
         # Some clusters let only those who may delete an object adopt it.
         builder.needs(Secret, "apply", "delete")
-        builder.needs(OperatingSystemConfig, "update", subresource="finalizers")
 
     async def on_reconcile(self, config: OperatingSystemConfig, _: Cluster) -> None:
         spec, status = config.spec, config.status
@@ -60,26 +56,30 @@ class OperatingSystemConfigReconciler(ExtensionReconciler[OperatingSystemConfig]
     async def on_delete(self, config: OperatingSystemConfig, _: Cluster) -> None:
         """The Secret goes with its owner."""
 
-    async def _content(self, file: File, namespace: str) -> bytes:
+    async def _content(self, file: File, namespace: str) -> bytes | None:
+        """None for a file in an image, which Gardener's node agent fetches on the node."""
+        if file.content.image_ref:
+            return None
         if file.content.inline:
             try:
                 return decode_inline(file.content.inline)
             except ValueError as error:
                 raise TerminalError(f"file {file.path}: {error}") from None
         if not (source := file.content.secret_ref):
-            raise TerminalError(f"file {file.path} needs content.inline or content.secretRef")
+            raise TerminalError(f"file {file.path} needs content.inline, secretRef or imageRef")
         secret = await self.client.get(Secret, source.name, namespace)
         if source.data_key not in secret.data:
             raise RetryError(f"file {file.path}: {secret} has no key {source.data_key!r}")
         return secret.data[source.data_key]
 
 
-def render(spec: OperatingSystemConfigSpec, contents: Sequence[bytes]) -> bytes:
-    """`contents` are those of `spec.files`, decoded."""
+def render(spec: OperatingSystemConfigSpec, contents: Sequence[bytes | None]) -> bytes:
+    """`contents` are those of `spec.files`, decoded. A file without content is left out."""
     parts = [b"#!/bin/bash\n"]
     for file, content in zip(spec.files, contents, strict=True):
-        raw = bool(file.content.transmit_unencoded)
-        parts.append(_write(file.path, content, raw=raw, mode=file.permissions))
+        if content is not None:
+            raw = bool(file.content.transmit_unencoded)
+            parts.append(_write(file.path, content, raw=raw, mode=file.permissions))
     for unit in spec.units:
         if unit.content is not None:
             parts.append(_write(f"{UNIT_FOLDER}/{unit.name}", unit.content.encode()))

@@ -88,4 +88,5 @@ class ProviderLocalPlugin(Plugin[ProviderLocalOptions]):
             heartbeat.beat, manager.client, namespace=namespace, seconds=seconds
         )
         manager.add_runnable(beat, name="heartbeat")
-        manager.needs(Lease, "apply", namespace=namespace, names=[heartbeat.LEASE_NAME])
+        manager.needs(Lease, "create", namespace=namespace)
+        manager.needs(Lease, "get", "update", namespace=namespace, names=[heartbeat.LEASE_NAME])

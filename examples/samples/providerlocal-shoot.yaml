@@ -20,6 +20,14 @@ metadata:
   name: cloudprovider
   namespace: shoot--demo--orchard
 ---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: user-data
+  namespace: shoot--demo--orchard
+data:
+  cloud_config: IyEvYmluL3NoCg==
+---
 apiVersion: extensions.gardener.cloud/v1alpha1
 kind: Cluster
 metadata:
@@ -65,4 +73,6 @@ spec:
       maximum: 3
       maxSurge: 1
       maxUnavailable: 0
+      # On today's Gardener CRDs, write instead:
+      #   userDataSecretRef: {name: user-data, key: cloud_config}
       userData: IyEvYmluL3NoCg==

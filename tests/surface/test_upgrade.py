@@ -1,6 +1,7 @@
 """Today's code takes over a cluster as a release left it. `checks/stored.py` captures those."""
 
 import asyncio
+import re
 import sys
 from pathlib import Path
 
@@ -16,6 +17,10 @@ RELEASES = Path(__file__).with_name("releases")
 OPERATION = "gardener.cloud/operation"
 # A replica has a Lease while it runs, and each operation on a ControlPlane issues this password.
 SHORT_LIVED = "-leader-election-member-", "/provider-local-dummy-auth-"
+SIMULATED = ("sandbox-resource-manager", "Update")
+RESOURCE_MANAGER = "resources.gardener.cloud/gardener-resource-manager"
+MACHINE_MANAGER = "machine-controller-manager"
+ROLLED = re.compile(rf"/(pods|replicasets|endpoints|endpointslices)/[^/]+/{MACHINE_MANAGER}\b")
 EXTENSIONS = {
     *("BackupBucket", "BackupEntry", "ControlPlane", "DNSRecord", "Extension"),
     *("Infrastructure", "OperatingSystemConfig", "Worker"),
@@ -46,6 +51,11 @@ def lasting(objects):
         if key.endswith("-heartbeat"):
             # Its digest covers the time of the beat.
             metadata["annotations"] = metadata["annotations"].keys()
+        if SIMULATED in managers:
+            # A sandbox's stand-in now sets the finalizers that Gardener's resource manager sets.
+            managers.remove(SIMULATED)
+            held = [each for each in metadata.pop("finalizers", ()) if RESOURCE_MANAGER not in each]
+            metadata |= {"finalizers": held} if held else {}
         passing = {"status", "spec"} if obj["kind"] == "Lease" else {"status"}
         content = {name: value for name, value in obj.items() if name not in passing}
         if obj["kind"] == "CustomResourceDefinition":
@@ -54,6 +64,29 @@ def lasting(objects):
         elif not any(part in key for part in SHORT_LIVED):
             kept[key] = content | {"metadata": metadata, "managers": managers}
     return kept
+
+
+def expect_corrections(before, after):
+    """Edit `before` into what today's code must make of it. These are the only changes allowed."""
+    for key, obj in before.items():
+        metadata = obj["metadata"] if isinstance(obj, dict) else {}
+        if metadata.get("name") == "gardener-extension-heartbeat":
+            obj["managers"] = obj["managers"] | {("gardener-extension-provider-local", "Update")}
+        if metadata.get("name") != MACHINE_MANAGER or obj["kind"] not in ("Deployment", "Service"):
+            continue
+        digest = "applied.ctrlpy/gardener-extension-provider-local"
+        metadata["annotations"][digest] = after[key]["metadata"]["annotations"][digest]
+        if obj["kind"] == "Service":
+            scrape = "networking.resources.gardener.cloud/from-all-scrape-targets-allowed-ports"
+            metadata["annotations"][scrape] = '[{"port":10258,"protocol":"TCP"}]'
+        else:
+            obj["spec"]["template"]["spec"]["containers"][0]["name"] = f"local-{MACHINE_MANAGER}"
+            metadata["annotations"]["deployment.kubernetes.io/revision"] = "2"
+            metadata["generation"] = after[key]["metadata"]["generation"]
+    # The renamed container makes that Deployment roll.
+    for objects in (before, after):
+        for key in [key for key in objects if ROLLED.search(key)]:
+            del objects[key]
 
 
 def with_dependents(objects, owners):
@@ -91,6 +124,7 @@ async def test_what_a_release_stored_is_taken_over_as_it_is_and_can_be_deleted(
 
         found = await now()
         before, after = lasting(stored), lasting(found)
+        expect_corrections(before, after)
         assert sorted(after.keys() ^ before.keys()) == []
         changed = [key for key in before if after[key] != before[key]]
         assert {key: after[key] for key in changed} == {key: before[key] for key in changed}

@@ -13,6 +13,7 @@ from ctrlpy.api.core_v1 import Secret
 
 class BackupBucketReconciler(BackupReconciler[BackupBucket]):
     name = "backupbucket"
+    finalizer = "extensions.gardener.cloud/backupbucket"
     kind = BackupBucket
     # A bucket belongs to the seed, so it stays when a shoot moves.
     reconcile_requests = ("reconcile", "migrate", "restore")

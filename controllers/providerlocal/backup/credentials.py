@@ -43,7 +43,7 @@ class BackupReconciler(ExtensionReconciler[B]):
         async with self._holding:
             secret = await self.client.get(Secret, *key)
             helper = PatchHelper(self.client, secret)
-            if not secret.deleting and finalizers.add(secret, self.own_finalizer):
+            if not secret.deleting and finalizers.add(secret, self.finalizer):
                 await helper.patch()
             for former in _secrets_of(obj) - {key}:
                 await self._release(obj, former)
@@ -61,7 +61,7 @@ class BackupReconciler(ExtensionReconciler[B]):
             return
         if secret := await self.client.find(Secret, *key):
             helper = PatchHelper(self.client, secret)
-            finalizers.remove(secret, self.own_finalizer)
+            finalizers.remove(secret, self.finalizer)
             with contextlib.suppress(NotFound):
                 await helper.patch()
 

@@ -20,6 +20,7 @@ def etcd_secret_of(entry_name: str) -> Request:
 
 class BackupEntryReconciler(BackupReconciler[BackupEntry]):
     name = "backupentry"
+    finalizer = "extensions.gardener.cloud/backupentry"
     kind = BackupEntry
 
     def setup(self, builder: Builder) -> None:

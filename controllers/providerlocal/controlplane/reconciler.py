@@ -22,6 +22,7 @@ _STORAGE_CLASSES = "extension-controlplane-storageclasses"
 
 class ControlPlaneReconciler(ExtensionReconciler[ControlPlane]):
     name = "controlplane"
+    finalizer = "extensions.gardener.cloud/controlplane"
     kind = ControlPlane
     concurrency = 5
 

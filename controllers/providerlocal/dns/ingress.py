@@ -6,7 +6,7 @@ from controllers.providerlocal.extensions import SecretRef
 from controllers.providerlocal.kinds import DNSRecord, DNSRecordSpec
 from controllers.providerlocal.names import EXTENSION, PROVIDER
 from controllers.providerlocal.operations import ANNOTATION, is_due, is_migrated, requested
-from ctrlpy import Builder, ObjectMeta, Reconciler, owners
+from ctrlpy import Builder, Forbidden, ObjectMeta, Reconciler, owners
 from ctrlpy.api.networking_v1 import Ingress
 
 _LABELS = {"origin": "provider-local", "for": "ingress"}
@@ -40,7 +40,12 @@ class IngressReconciler(Reconciler[Ingress]):
         for record in owned:
             stale = record.name not in hosts and not record.deleting
             if stale and owners.is_controlled_by(record, ingress):
-                await self.client.delete(record)
+                try:
+                    await self.client.delete(record)
+                except Forbidden:
+                    # Gardener's ClusterRole for the extension does not allow it.
+                    advice = "delete it yourself, or allow the extension to delete DNSRecords"
+                    self.events.warning(ingress, "StaleRecord", f"{record} is unused; {advice}")
 
     def summary(self, ingress: Ingress) -> str:
         ip = _ip(ingress)

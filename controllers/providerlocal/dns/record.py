@@ -31,6 +31,7 @@ def rewrite_rule(domain: str, namespace: Namespace, cluster: Cluster) -> str:
 
 class DNSRecordReconciler(ExtensionReconciler[DNSRecord]):
     name = "dnsrecord"
+    finalizer = "extensions.gardener.cloud/dnsrecord"
     kind = DNSRecord
     concurrency = 1
     # All records share the hosts file, and namesakes decide together.

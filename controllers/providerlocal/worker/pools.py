@@ -33,10 +33,10 @@ class PoolPlan:
     def class_name(self) -> str:
         return f"{self.name}-{pool_hash(self.pool, self.cluster)}"
 
-    def class_secret(self) -> Secret:
+    def class_secret(self, user_data: bytes) -> Secret:
         metadata = self._metadata(self.class_name)
         metadata.labels |= CLASS_SECRET_LABELS
-        return Secret(metadata=metadata, data={"userData": self.pool.user_data})
+        return Secret(metadata=metadata, data={"userData": user_data})
 
     def machine_class(self) -> MachineClass:
         credentials, namespace = self.worker.spec.secret_ref, self.worker.namespace

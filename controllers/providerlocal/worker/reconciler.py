@@ -29,6 +29,7 @@ _FORCE_DELETION = {"force-deletion": "True"}
 
 class WorkerReconciler(ExtensionReconciler[Worker]):
     name = "worker"
+    finalizer = "extensions.gardener.cloud/worker"
     kind = Worker
     concurrency = 5
     migration_drops_all_finalizers = False
@@ -49,7 +50,7 @@ class WorkerReconciler(ExtensionReconciler[Worker]):
         builder.needs(MachineClass, "apply", "delete")
         builder.needs(MachineSet, "delete")
         builder.needs(Machine, "patch")
-        builder.needs(Secret, "list")
+        builder.needs(Secret, "get", "list")
 
     async def on_reconcile(self, worker: Worker, cluster: Cluster) -> None:
         plans = pools.plan(worker, cluster)
@@ -81,7 +82,8 @@ class WorkerReconciler(ExtensionReconciler[Worker]):
         # A machine cannot be deleted without its class, so the classes go after the last one.
         if await self._exist(worker, MachineDeployment, MachineSet, Machine):
             await manager.deploy(replicas=1)
-            await self._write_classes(pools.plan(worker, cluster, skip_unknown_images=True))
+            plans = pools.plan(worker, cluster, skip_unknown_images=True)
+            await self._write_classes(plans, leaving=True)
             deployments = await self.client.list(MachineDeployment, namespace=worker.namespace)
             if not all(each.deleting for each in deployments) and not await self._held(worker):
                 raise Waiting(f"{machinemanager.NAME} to put its finalizer on the credentials")
@@ -96,10 +98,31 @@ class WorkerReconciler(ExtensionReconciler[Worker]):
             raise Waiting(f"{machinemanager.NAME} to release the classes and the credentials")
         await manager.remove()
 
-    async def _write_classes(self, plans: Sequence[PoolPlan]) -> None:
+    async def _write_classes(self, plans: Sequence[PoolPlan], *, leaving: bool = False) -> None:
         for plan in plans:
-            await self.client.apply(plan.class_secret())
+            try:
+                user_data = await self._user_data(plan)
+            except RetryError:
+                if not leaving:
+                    raise
+                # Deleting a machine takes its class's Secret, but not the user data in it.
+                user_data = b""
+            await self.client.apply(plan.class_secret(user_data))
             await self.client.apply(plan.machine_class())
+
+    async def _user_data(self, plan: PoolPlan) -> bytes:
+        pool, namespace = plan.pool, plan.worker.namespace
+        if not (source := pool.user_data_secret_ref):
+            if pool.user_data is None:
+                raise RetryError(f"pool {pool.name} needs userDataSecretRef or userData")
+            return pool.user_data
+        secret = await self.client.find(Secret, source.name, namespace) if source.name else None
+        if secret is None or source.key not in secret.data:
+            raise RetryError(
+                f"pool {pool.name} takes its user data from the key {source.key!r} of the Secret "
+                f"{namespace}/{source.name}; create it, or correct userDataSecretRef"
+            )
+        return secret.data[source.key]
 
     async def _write_deployment(self, plan: PoolPlan) -> MachineDeployment:
         old = await self.client.find(MachineDeployment, plan.name, plan.worker.namespace)

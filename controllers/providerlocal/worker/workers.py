@@ -19,6 +19,11 @@ class Volume(Model):
     type: str | None = None
 
 
+class SecretKey(Model):
+    key: str
+    name: str = ""
+
+
 class MachineSettings(Model):
     machine_creation_timeout: str | None = None
     machine_drain_timeout: str | None = None
@@ -35,7 +40,6 @@ class Pool(Model):
     maximum: int
     max_surge: IntOrString
     max_unavailable: IntOrString
-    user_data: bytes
     annotations: dict[str, str] = {}
     kubernetes_version: str | None = None
     labels: dict[str, str] = {}
@@ -43,6 +47,9 @@ class Pool(Model):
     machine_image: MachineImage = MachineImage()
     provider_config: dict[str, Any] | None = None
     taints: list[Taint] = []
+    user_data: bytes | None = None
+    """How Gardener v1.71 passes the user data. Today's uses `userDataSecretRef`."""
+    user_data_secret_ref: SecretKey | None = None
     volume: Volume | None = None
 
 

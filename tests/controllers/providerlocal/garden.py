@@ -41,10 +41,12 @@ def seed(flavour, folder):
 
 
 async def create_shoot(client, *, cluster=True):
-    """A labelled namespace with its Secret `cloudprovider` and its Cluster. Returns the name."""
+    """A labelled namespace with the Secrets of a gardenlet, and its Cluster. Returns the name."""
     name = f"shoot--foo--{secrets.token_hex(3)}"
     await client.create(Namespace(metadata=ObjectMeta(name=name, labels=SHOOT_LABELS)))
     await client.create(Secret(metadata=ObjectMeta(name="cloudprovider", namespace=name)))
+    metadata = ObjectMeta(name="user-data", namespace=name)
+    await client.create(Secret(metadata=metadata, data={"script": b"hello"}))
     if cluster:
         await set_cluster(client, name)
     return name

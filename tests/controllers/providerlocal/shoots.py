@@ -15,7 +15,9 @@ POOL = {
     "maximum": 4,
     "maxSurge": 1,
     "maxUnavailable": "10%",
+    # Gardener v1.71's CRD keeps only the first of these, and today's only the second.
     "userData": "aGVsbG8=",
+    "userDataSecretRef": {"name": "user-data", "key": "script"},
 }
 POD = {"containers": [{"name": "main", "image": "example.com/main"}]}
 

@@ -78,7 +78,8 @@ async def traces(client, shoot):
         found += await client.list(kind, namespace=shoot)
     role = f"extensions.gardener.cloud:provider-local:{shoot}:{MCM}"
     found += [await client.find(kind, role) for kind in (ClusterRole, ClusterRoleBinding)]
-    return {(obj.kind, obj.name) for obj in found if obj and obj.name != "cloudprovider"}
+    given = ("cloudprovider", "user-data")
+    return {(obj.kind, obj.name) for obj in found if obj and obj.name not in given}
 
 
 async def test_a_worker_succeeds_once_its_manager_and_machines_are_ready(
@@ -191,6 +192,52 @@ async def test_a_worker_reports_errors_and_can_still_be_deleted(
     await annotate(client, worker, "reconcile")
     await gone(client, worker)
     assert await traces(client, shoot) == set()
+
+
+async def test_user_data_comes_from_a_secret_whose_loss_blocks_no_deletion(
+    client, shoot, operator, stand_ins
+):
+    source = {"name": "user-data", "key": "later"}
+    worker = await client.create(worker_in(shoot, userDataSecretRef=source))
+    if not worker.spec.pools[0].user_data_secret_ref:
+        pytest.skip("Gardener v1.71 has no userDataSecretRef")
+    failed = await reaches(client, worker, "Create", "Error")
+    assert f"'later' of the Secret {shoot}/user-data" in failed.status.last_error.description
+    secret = await client.get(Secret, "user-data", shoot)
+    await client.patch(secret, {"stringData": {"later": "boot"}})
+    await annotate(client, worker, "reconcile")
+    await reaches(client, worker, "Create")
+    [machine_class] = await client.list(MachineClass, namespace=shoot)
+    assert (await client.get(Secret, machine_class.name, shoot)).data == {"userData": b"boot"}
+    await client.delete(secret)
+    await client.delete(worker)
+    await gone(client, worker)
+
+
+@pytest.mark.parametrize("by_first_release_too", [False, True])
+async def test_the_go_extensions_deployment_keeps_one_manager(
+    client, shoot, operator, by_first_release_too
+):
+    def having(*names):
+        containers = [{"name": name, "image": "example.com/old"} for name in names]
+        labels = {"app": "kubernetes", "role": MCM}
+        template = {"metadata": {"labels": labels}, "spec": {"containers": containers}}
+        spec = {"selector": {"matchLabels": labels}, "template": template}
+        metadata = {"name": MCM, "namespace": shoot, "labels": labels}
+        return Deployment.from_dict({"metadata": metadata, "spec": spec})
+
+    names = [f"local-{MCM}", f"{MCM}-provider-local"]
+    extension = client.with_field_manager("gardener-extension-provider-local")
+    await extension.create(having(*names))
+    if by_first_release_too:
+        await extension.apply(having(MCM, names[1]))
+    await waits_for(client, await client.create(worker_in(shoot)), f"rollout of {MCM}")
+    containers = (await client.get(Deployment, MCM, shoot)).spec.template.spec.containers
+    assert sorted(each.name for each in containers) == names
+    assert "example.com/old" not in [each.image for each in containers]
+    annotations = (await client.get(Service, MCM, shoot)).metadata.annotations
+    ports = annotations["networking.resources.gardener.cloud/from-all-scrape-targets-allowed-ports"]
+    assert ports == '[{"port":10258,"protocol":"TCP"}]'
 
 
 async def test_a_worker_rolls_hibernates_and_wakes(client, shoot, operator, stand_ins):

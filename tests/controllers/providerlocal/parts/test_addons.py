@@ -8,7 +8,7 @@ from controllers.providerlocal.kinds import (
     Extension,
 )
 from controllers.providerlocal.managedresources import ManagedResource
-from controllers.providerlocal.resourcemanager import ResourceManagerStandIn
+from controllers.providerlocal.resourcemanager import FINALIZER, ResourceManagerStandIn
 from ctrlpy import manifests
 from ctrlpy.api.core_v1 import Secret
 from ctrlpy.testing import eventually
@@ -51,16 +51,31 @@ async def test_the_seed_add_on_waits_for_health_and_for_removal(
     resource, account = await deployed_account(client, name, shoot, tmp_path)
     assert (resource.spec.class_, account) == ("seed", f"ServiceAccount {shoot}/{name}")
 
+    # A resource manager that is slow to release the Secret must not lose the restored one.
+    secret = await client.get(Secret, f"managedresource-{name}", shoot)
+    assert secret.metadata.finalizers == resource.metadata.finalizers == [f"{FINALIZER}-seed"]
+    await client.patch(secret, {"metadata": {"finalizers": ["example.com/slow"]}})
     await perform(client, extension, "migrate")
     assert await client.find(ManagedResource, name, shoot) is None
-    await perform(client, extension, "restore")
+    await annotate(client, extension, "restore")
+    await reaches(client, extension, "Restore", "Processing")
+
+    async def waits_for_the_secret():
+        return (
+            f"the old {secret}"
+            in (await fresh(client, extension)).status.last_operation.description
+        )
+
+    await eventually(waits_for_the_secret)
+    await client.patch(secret, {"metadata": {"finalizers": None}})
+    await reaches(client, extension, "Restore")
     resource = await fresh(client, resource)
     await client.patch(resource, {"metadata": {"finalizers": ["example.com/manager"]}})
     await client.delete(extension)
     await eventually(lambda: waits_for("to be deleted"))
     await client.patch(resource, {"metadata": {"finalizers": None}})
     await gone(client, extension)
-    assert await client.find(Secret, f"managedresource-{name}", shoot) is None
+    await gone(client, secret)
 
 
 async def test_the_shoot_add_on_repeats_hourly_and_stays_on_migration(client, run, shoot, tmp_path):

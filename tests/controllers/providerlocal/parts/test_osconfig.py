@@ -1,5 +1,7 @@
 """OperatingSystemConfigs."""
 
+import pytest
+
 from controllers.providerlocal.kinds import (
     OperatingSystemConfig,
 )
@@ -54,3 +56,21 @@ async def test_a_config_is_rendered_into_a_secret(client, run, shoot):
     assert (await client.get(Secret, "earlier", shoot)).data == result.data
     await client.delete(config)
     await gone(client, config)
+
+
+async def test_a_file_in_an_image_is_left_to_the_node_agent(client, run, shoot):
+    in_image = {"imageRef": {"image": "example.com/hyperkube", "filePathInImage": "/kubelet"}}
+    files = [
+        {"path": "/opt/bin/kubelet", "content": in_image},
+        {"path": "/etc/motd", "content": {"inline": {"encoding": "", "data": "hello"}}},
+    ]
+    config = await create(
+        client, OperatingSystemConfig, "pool", shoot, type="local", purpose="reconcile", files=files
+    )
+    if not config.to_dict()["spec"]["files"][0]["content"]:
+        pytest.skip("Gardener v1.71 has no imageRef")
+    await run(OperatingSystemConfigReconciler(DEFAULTS))
+    await reaches(client, config, "Create")
+    script = (await client.get(Secret, "osc-result-pool", shoot)).data["cloud_config"]
+    assert b"/etc/motd" in script
+    assert b"kubelet" not in script
