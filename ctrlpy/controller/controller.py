@@ -65,6 +65,9 @@ class Controller:
         reconciler.events = Events(events, name)
 
         self.declaration = declare(reconciler)
+        # `setup` may have chosen another field manager, under which edits are then saved too.
+        if isinstance(reconciler.client, Client):
+            client = reconciler.client
         first, longest = self.declaration.backoff
         self.watch = cluster.cache.share(self.declaration.reconciled.scope)
         """The watch on the reconciled kind."""

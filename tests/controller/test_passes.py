@@ -277,6 +277,17 @@ async def test_a_conflict_in_mid_pass_reruns_it_quietly(client, namespace, opera
     assert "pass failed" not in caplog.text
 
 
+async def test_edits_are_saved_under_the_field_manager_that_setup_chose(client, namespace, operate):
+    def setup(builder):
+        reconciler.client = reconciler.client.with_field_manager("chosen")
+
+    reconciler = Scripted(setup=setup, finalizer="example.com/new")
+    gadget = await client.create(named(Gadget, "g", namespace))
+    await (await operate(reconciler)).settle()
+    entries = (await client.get(Gadget, *gadget.key)).metadata.managed_fields
+    assert {each.manager for each in entries} - {"test"} == {"chosen"}
+
+
 async def test_the_finalizer_can_be_limited_to_some_objects(client, namespace, operate):
     own = "example.com/new"
     before = {"wanted": [], "spared": [], "held": [own], "renamed": ["example.com/old"]}
