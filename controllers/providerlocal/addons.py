@@ -79,7 +79,6 @@ class ShootAddOnReconciler(_AddOnReconciler):
 
 def _until_repeat(extension: Extension) -> float:
     """Counted from the status, so that a restart neither repeats nor postpones the work."""
-    last = extension.status.last_operation
-    return (
-        (last.last_update_time + _REPEAT_AFTER - datetime.now(UTC)).total_seconds() if last else 0
-    )
+    if (last := extension.status.last_operation) is None:
+        return 0
+    return (last.last_update_time + _REPEAT_AFTER - datetime.now(UTC)).total_seconds()

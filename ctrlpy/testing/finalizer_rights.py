@@ -63,8 +63,9 @@ _POLICY = {
 
 
 async def enforce(admin: Client) -> None:
-    """Put the policy in force, unless it is already."""
-    if await _in_force(admin):
+    """Put the policy in force, unless it is already. Before Kubernetes 1.30 there are none."""
+    policies = Unstructured.of(_ADMISSION, "ValidatingAdmissionPolicy")
+    if not await admin.served(policies) or await _in_force(admin):
         return
     binding = {"policyName": _NAME, "validationActions": ["Deny"]}
     for suffix, spec in (("", _POLICY), ("Binding", binding)):

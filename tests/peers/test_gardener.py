@@ -42,7 +42,10 @@ def sandbox(tmp_path):
 @pytest.fixture
 def chart_kubeconfig(sandbox, tmp_path):
     role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole"}
-    role |= {"metadata": {"name": "extension"}, "rules": chart_rules()}
+    # The chart assumes that OwnerReferencesPermissionEnforcement is off, as it is by default. A
+    # sandbox has it on, and this rule makes up for that.
+    owners = {"apiGroups": ["*"], "resources": ["*/finalizers"], "verbs": ["update"]}
+    role |= {"metadata": {"name": "extension"}, "rules": [*chart_rules(), owners]}
     sandbox.kubectl("create", "--filename=-", input=json.dumps(role))
     sandbox.kubectl("create", "serviceaccount", "extension", "--namespace=garden")
     sandbox.kubectl(
@@ -64,7 +67,7 @@ def real(request, sandbox, tmp_path):
 
 
 async def patiently(check):
-    return await eventually(check, timeout=300, interval=0.5)
+    return await eventually(check, timeout=150, interval=0.5)
 
 
 async def test_the_samples_are_deployed_and_removed(
@@ -124,7 +127,7 @@ async def test_the_samples_are_deployed_and_removed(
     ]
 
     async def deployed():
-        kinds = [(Unstructured.of(obj["apiVersion"], obj.kind), obj) for obj in shipped]
+        kinds = [(Unstructured.of(obj.api_version, obj.kind), obj) for obj in shipped]
         return [str(obj) for kind, obj in kinds if await client.find(kind, *obj.key)]
 
     assert await deployed() == ([str(obj) for obj in shipped] if real else [])

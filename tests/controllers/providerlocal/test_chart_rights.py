@@ -4,6 +4,7 @@ import itertools
 
 from controllers.providerlocal import ProviderLocalPlugin
 from ctrlpy import Manager
+from ctrlpy.cli.offline import offline_config
 from ctrlpy.codegen.rbac import rbac_for
 from ctrlpy.manager.manager import describe
 from ctrlpy.webhook import WebhookOptions
@@ -22,6 +23,7 @@ def allows(rule, right):
 def test_gardeners_role_has_every_right_that_the_plugin_depends_on():
     manager = Manager(
         ProviderLocalPlugin(),
+        config=offline_config("garden"),
         leader_elect=True,
         leader_election_namespace="garden",
         webhooks=WebhookOptions(namespace="garden"),
@@ -41,5 +43,7 @@ def test_gardeners_role_has_every_right_that_the_plugin_depends_on():
         # Only an admission plugin that is off by default asks for these.
         and not resource.endswith("/finalizers")
     }
+    # A reconciled kind implies these, but the plugin never writes them.
+    unused = {("patch", "ingresses/status"), ("patch", "namespaces/status")}
     # Without this one, an Ingress gets a warning about its unused records.
-    assert lacking == {("delete", "dnsrecords")}
+    assert lacking - unused == {("delete", "dnsrecords")}
