@@ -69,7 +69,9 @@ async def _refused(admin: Client, probe: Unstructured) -> bool:
     try:
         await admin.create(probe, dry_run=True)
     except ApiError as error:
-        if f"object.{probe.name}" not in error.message:
+        # An older server has no match conditions. It calls itself, and distrusts the certificate.
+        signs = f"object.{probe.name}", f'failed calling webhook "{probe.name}.'
+        if not any(sign in error.message for sign in signs):
             raise
         return True
     return False
