@@ -50,13 +50,16 @@ async def traces(client, shoot):
         await client.list(kind, namespace=shoot)
         for kind in (ManagedResource, Secret, NetworkPolicy)
     ]
-    return [obj for objects in found for obj in objects if obj.name != "cloudprovider"]
+    given = ("cloudprovider", "user-data")
+    return [obj for objects in found for obj in objects if obj.name not in given]
 
 
 async def test_a_control_plane_is_created_migrated_restored_and_deleted(client, shoot, start):
     await start(webhooks=WebhookOptions(namespace="garden"))
-    exposure = await client.create(extension(ControlPlane, shoot, "exposure", purpose="exposure"))
-    await reaches(client, exposure, "Create")
+    exposure = extension(ControlPlane, shoot, "exposure", purpose="exposure")
+    # Today's Gardener has no such purpose, and its CRD drops the field.
+    if (await client.create(exposure, dry_run=True)).spec.purpose:
+        await reaches(client, await client.create(exposure), "Create")
     assert await traces(client, shoot) == []
 
     plane = await client.create(extension(ControlPlane, shoot))
