@@ -42,10 +42,7 @@ def sandbox(tmp_path):
 @pytest.fixture
 def chart_kubeconfig(sandbox, tmp_path):
     role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole"}
-    # The chart assumes that OwnerReferencesPermissionEnforcement is off, as it is by default. A
-    # sandbox has it on, and this rule makes up for that.
-    owners = {"apiGroups": ["*"], "resources": ["*/finalizers"], "verbs": ["update"]}
-    role |= {"metadata": {"name": "extension"}, "rules": [*chart_rules(), owners]}
+    role |= {"metadata": {"name": "extension"}, "rules": chart_rules()}
     sandbox.kubectl("create", "--filename=-", input=json.dumps(role))
     sandbox.kubectl("create", "serviceaccount", "extension", "--namespace=garden")
     sandbox.kubectl(
