@@ -277,11 +277,15 @@ async def test_a_conflict_in_mid_pass_reruns_it_quietly(client, namespace, opera
     assert "pass failed" not in caplog.text
 
 
+async def clean_up_nothing(gadget):
+    pass
+
+
 async def test_edits_are_saved_under_the_field_manager_that_setup_chose(client, namespace, operate):
     def setup(builder):
         reconciler.client = reconciler.client.with_field_manager("chosen")
 
-    reconciler = Scripted(setup=setup, finalizer="example.com/new")
+    reconciler = Scripted(setup=setup, finalizer="example.com/new", finalize=clean_up_nothing)
     gadget = await client.create(named(Gadget, "g", namespace))
     await (await operate(reconciler)).settle()
     entries = (await client.get(Gadget, *gadget.key)).metadata.managed_fields
@@ -296,6 +300,7 @@ async def test_the_finalizer_can_be_limited_to_some_objects(client, namespace, o
     reconciler = Scripted(
         setup=lambda builder: builder.adds_finalizer(where=lambda obj: obj.name == "wanted"),
         finalizer=own,
+        finalize=clean_up_nothing,
         former_finalizers=before["renamed"],
     )
     await (await operate(reconciler)).settle()
