@@ -286,10 +286,11 @@ async def test_edits_are_saved_under_the_field_manager_that_setup_chose(client, 
         reconciler.client = reconciler.client.with_field_manager("chosen")
 
     reconciler = Scripted(setup=setup, finalizer="example.com/new", finalize=clean_up_nothing)
-    gadget = await client.create(named(Gadget, "g", namespace))
+    # The server tracks managers only of an object that was created with some field.
+    gadget = await client.create(named(Gadget, "g", namespace, labels={"a": "b"}))
     await (await operate(reconciler)).settle()
     entries = (await client.get(Gadget, *gadget.key)).metadata.managed_fields
-    assert {each.manager for each in entries} - {"test"} == {"chosen"}
+    assert {each.manager for each in entries} == {"test", "chosen"}
 
 
 async def test_the_finalizer_can_be_limited_to_some_objects(client, namespace, operate):
