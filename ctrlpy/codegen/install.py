@@ -19,6 +19,8 @@ log = get_logger(__name__)
 _Offers = dict[str, Unstructured]
 """One CRD as each of its possible field managers wants it. The first creates it."""
 
+_MARKS = ("labels", "annotations")
+
 
 async def install_crds(client: Client, spec: OperatorSpec, *, stand_ins: bool) -> None:
     """With `stand_ins`, the kinds that are only used get CRDs too, without a schema."""
@@ -48,7 +50,7 @@ async def _install(client: Client, offers: _Offers) -> Unstructured | None:
     name = offers[creator].name
     while True:
         existing = await client.live.find(CRD, name)
-        owners = _managers_of(existing, "versions") if existing else {creator}
+        owners = _managers_of(existing, "spec", "versions") if existing else {creator}
         if len(owners) != 1 or (owner := owners.pop()) not in offers:
             log.info("leaving a CRD as someone else installed it", crd=name)
             return None
@@ -69,16 +71,28 @@ async def _write(
         await client.create(crd)
         return
     ours, present = _client_config(crd), _client_config(existing)
-    if existing.metadata.annotations.get(stamp) == wanted and (present or not ours):
+    # The stamp is among the annotations, so this also says that the spec is the one we last wrote.
+    marked = all(
+        getattr(crd.metadata, part).items() <= getattr(existing.metadata, part).items()
+        for part in _MARKS
+    )
+    if marked and (present or not ours):
         return
     if ours and "caBundle" in present:
         ours["caBundle"] = present["caBundle"]
-    if present and not ours and field_manager in _managers_of(existing, "conversion", "strategy"):
+    converters = _managers_of(existing, "spec", "conversion", "strategy")
+    if present and not ours and field_manager in converters:
         _require_nothing_to_convert(existing, crd)
         crd["spec"]["conversion"] = {"strategy": "None"}
     # The server itself refuses to drop a version in which objects may be stored.
     existing["spec"] = existing["spec"] | crd["spec"]
-    existing.metadata.annotations |= crd.metadata.annotations
+    for part in _MARKS:
+        others = {
+            key: value
+            for key, value in getattr(existing.metadata, part).items()
+            if _managers_of(existing, "metadata", part, key) != {field_manager}
+        }
+        setattr(existing.metadata, part, others | getattr(crd.metadata, part))
     await client.update(existing)
     log.info("updated a CRD", crd=crd.name)
 
@@ -101,11 +115,11 @@ def _client_config(crd: Unstructured) -> dict[str, Any]:
 
 
 def _managers_of(crd: Resource, *path: str) -> set[str]:
-    """The field managers of this field of the spec."""
+    """The field managers of this field."""
     found = set()
     for entry in crd.metadata.managed_fields:
         fields: Any = entry.fields_v1
-        for step in ("spec", *path):
+        for step in path:
             fields = (fields or {}).get(f"f:{step}")
         if fields is not None:
             found.add(entry.manager or "")

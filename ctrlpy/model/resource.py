@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from dataclasses import field as dataclass_field
 from types import UnionType
 from typing import Any, ClassVar, Literal, NamedTuple, Self, cast
 
@@ -59,6 +60,8 @@ class Definition:
     scope: Scope
     short_names: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
+    crd_labels: Mapping[str, str] = dataclass_field(default_factory=dict, hash=False)
+    crd_annotations: Mapping[str, str] = dataclass_field(default_factory=dict, hash=False)
 
 
 class Resource(Model):
@@ -85,10 +88,13 @@ class Resource(Model):
         scope: Scope | None = None,
         short_names: Sequence[str] = (),
         categories: Sequence[str] = (),
+        crd_labels: Mapping[str, str] | None = None,
+        crd_annotations: Mapping[str, str] | None = None,
         **keywords: Any,
     ) -> None:
         super().__init_subclass__(**keywords)
-        if group is None and not any((version, kind, plural, scope, short_names, categories)):
+        given = (version, kind, plural, scope, short_names, categories, crd_labels, crd_annotations)
+        if group is None and not any(given):
             return
         parent: Definition | None = getattr(cls, "definition", None)
         if parent:
@@ -97,6 +103,9 @@ class Resource(Model):
             scope = scope or parent.scope
             if kind in (None, parent.gvk.kind):
                 kind, plural = parent.gvk.kind, plural or parent.plural
+                crd_labels = parent.crd_labels if crd_labels is None else crd_labels
+                if crd_annotations is None:
+                    crd_annotations = parent.crd_annotations
         if group is None or not version or "/" in group + version:
             raise TypeError(f'{cls.__name__} needs keywords like group="example.com", version="v1"')
         if scope not in (None, "Namespaced", "Cluster"):
@@ -110,6 +119,8 @@ class Resource(Model):
             scope=scope or "Namespaced",
             short_names=tuple(short_names),
             categories=tuple(categories),
+            crd_labels=_strings(crd_labels, f"crd_labels of {cls.__name__}"),
+            crd_annotations=_strings(crd_annotations, f"crd_annotations of {cls.__name__}"),
         )
         cls.__annotations__ = own_annotations(cls) | {"api_version": str, "kind": str}
         # As defaults, these are absent from an embedded object that did not have them.
@@ -228,6 +239,16 @@ def _subclass(
 ) -> type:
     keywords = {**gvk._asdict(), "plural": plural, "scope": scope}
     return type(gvk.kind, (base,), {"__module__": __name__}, **keywords)
+
+
+def _strings(given: Mapping[str, str] | None, what: str) -> dict[str, str]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping) or not all(
+        isinstance(text, str) for pair in given.items() for text in pair
+    ):
+        raise TypeError(f"{what} must be a dict of strings, not {given!r}")
+    return dict(given)
 
 
 def _plural(kind: str) -> str:

@@ -404,3 +404,37 @@ def test_columns_of_fields_add_to_the_usual_ones_and_those_of_the_kind_replace_t
     assert columns(Plain) == ["Size", "Age"]
     assert columns(Conditioned) == ["Size", "Ready", "Age"]
     assert sorted(columns(Chosen)) == ["Name", "Size"]
+
+
+def test_the_crd_has_the_labels_and_annotations_of_all_versions():
+    class V1(Resource, group="a.k8s.io", version="v1", kind="Peg", crd_labels={"old": "v1"}):
+        pass
+
+    class V2(V1, version="v2", crd_labels={"new": "v2"}, crd_annotations={"note": "hello"}):
+        pass
+
+    class V3(V2, version="v3"):
+        pass
+
+    class Other(V2, kind="Other", crd_annotations={"api-approved.kubernetes.io": "https://a.b"}):
+        pass
+
+    class Clashing(V1, version="v4", crd_labels={"old": "v4"}):
+        pass
+
+    both = crd_for(V3, V1).metadata
+    assert both.labels == {"old": "v1", "new": "v2"}
+    assert set(both.annotations) == {"note", "api-approved.kubernetes.io"}
+    other = crd_for(Other).metadata
+    assert (other.labels, other.annotations) == ({}, {"api-approved.kubernetes.io": "https://a.b"})
+    assert len({V1.definition, V2.definition}) == 2
+    with pytest.raises(CodegenError, match="Clashing gives the CRD's label old the value 'v4'"):
+        crd_for(V1, Clashing)
+
+
+@pytest.mark.parametrize("labels", [{"ready": True}, ["a=b"], "a=b"])
+def test_crd_labels_are_strings(labels):
+    with pytest.raises(TypeError, match="crd_labels of Peg must be a dict of strings"):
+
+        class Peg(Resource, group=GROUP, version="v1", crd_labels=labels):
+            pass

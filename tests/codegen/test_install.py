@@ -140,3 +140,25 @@ async def test_a_plugin_must_say_whose_kind_it_reconciles(operate):
 
     with pytest.raises(CodegenError, match="Gadget: list it in its plugin's `defines`"):
         await operate(Silent())
+
+
+async def test_labels_and_annotations_follow_the_kind_and_those_of_others_stay(pegs, client):
+    class Marked(pegs.V1, crd_labels={"a": "1", "b": "1"}, crd_annotations={"note": "1"}):
+        pass
+
+    class Changed(pegs.V1, crd_labels={"a": "2"}):
+        pass
+
+    crd = await pegs.install(defining("a", pegs.V1))
+    await client.patch(crd, {"metadata": {"labels": {"x": "y"}, "annotations": {"x": "y"}}})
+    crd = await pegs.install(defining("a", Marked))
+    assert crd.metadata.labels == {"a": "1", "b": "1", "x": "y"}
+    assert crd.metadata.annotations["note"] == "1"
+
+    await client.patch(crd, {"metadata": {"labels": {"a": None}}})
+    assert (await pegs.install(defining("a", Marked))).metadata.labels["a"] == "1"
+
+    crd = await pegs.install(defining("a", Changed))
+    assert crd.metadata.labels == {"a": "2", "x": "y"}
+    assert {"note", "x"} & set(crd.metadata.annotations) == {"x"}
+    assert await pegs.install(defining("a", Changed)) == crd
