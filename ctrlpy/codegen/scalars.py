@@ -3,7 +3,7 @@
 import enum
 import re
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter
@@ -14,6 +14,15 @@ from ctrlpy.model.encoding import encode_value
 Json = dict[str, Any]
 
 QUANTITY_PATTERN = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+|[KMGTPE]i|[numkMGTPE])?$"
+TIMEDELTA_PATTERN = "|".join(
+    [
+        duration.PATTERN,
+        r"^[+-]?P[0-9.,TYMWDHS]+$",
+        r"^[+-]?[0-9]+ ?[dD]([aA][yY][sS]?)?,? ?([0-9]*:[0-9:.,]+[zZ]?)?$",
+        r"^[+-]?[0-9]*:[0-9:.,]+[zZ]?$",
+    ]
+)
+"""The spellings that a model reads: `1h30m`, `PT1H30M`, `2 days, 01:30:00` and `01:30:00`."""
 _PLAIN: dict[object, Json] = {
     str: {"type": "string"},
     bool: {"type": "boolean"},
@@ -22,6 +31,7 @@ _PLAIN: dict[object, Json] = {
     bytes: {"type": "string", "format": "byte"},
     datetime: {"type": "string", "format": "date-time"},
     duration.Duration: {"type": "string", "pattern": duration.PATTERN},
+    timedelta: {"type": "string", "pattern": TIMEDELTA_PATTERN},
 }
 _SERVER_FORMATS = ("date", "date-time", "email", "ipv4", "ipv6", "uri", "uuid")
 _LENGTH_OF = {"array": "Items", "object": "Properties"}
@@ -65,7 +75,7 @@ def of_union(members: Sequence[Json]) -> Json | None:
     types = {member.get("type") for member in members}
     if all(member.keys() - {"format"} == {"type", "enum"} for member in members):
         return of_choices([value for member in members for value in member["enum"]])
-    if types == {"string"} and {"type": "string"} in members:
+    if types == {"string"} and (_PLAIN[str] in members or _PLAIN[timedelta] in members):
         return {"type": "string"}
     if types == {"integer", "number"} and {"type": "number"} in members:
         return {"type": "number"}

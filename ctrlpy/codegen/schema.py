@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal, NewType, NoReturn, Union, get_args, 
 from pydantic import JsonValue, PydanticUndefinedAnnotation
 from pydantic.fields import FieldInfo
 
-from ctrlpy.codegen import descriptions, scalars
+from ctrlpy.codegen import descriptions, embedded, scalars
+from ctrlpy.codegen.embedded import LIST_KEYS, LIST_TYPE, MAP_TYPE
 from ctrlpy.codegen.errors import CodegenError
 from ctrlpy.codegen.scalars import Json
 from ctrlpy.model import Condition, Model, ObjectMeta, Resource, Unstructured
@@ -29,7 +30,6 @@ from ctrlpy.model.markers import (
 from ctrlpy.model.scalars import QUANTITY
 
 PRESERVE = "x-kubernetes-preserve-unknown-fields"
-LIST_TYPE = "x-kubernetes-list-type"
 _MARKERS = (Column, KeepUnknown, ListKeys, NoSubresource, Rule, Scalable, Schema)
 _TEMPLATE_METADATA = (
     *("name", "generateName", "namespace", "labels", "annotations"),
@@ -109,7 +109,11 @@ def _schema(annotation: Any, metadata: list[Any], place: _Place) -> Json:
     if schema.get("type") == "array" and LIST_TYPE not in schema:
         named = place.path.endswith(".conditions") and "type" in schema["items"].get("required", ())
         item = next(iter(get_args(annotation)), None)
-        if named or (isinstance(item, type) and issubclass(item, Condition)):
+        if isinstance(item, type) and issubclass(item, Model) and "type" in fields_of(item):
+            # A built-in type is keyed only where Kubernetes keys it, or the user says so.
+            built_in = embedded.field_of(_owner(item, "type"), "type").required
+            named = issubclass(item, Condition) or (named and not built_in)
+        if named:
             _key_list(schema, ("type",), place)
     return schema
 
@@ -196,32 +200,44 @@ def _object(model: type[Model], place: _Place) -> Json:
             in_status = place.in_status or (is_kind and wire == "status")
             # A key's default is not written by the model, so even in status the server needs it.
             inner = replace(inner, in_status=in_status and wire not in place.keys, keys=())
-            properties[wire] = _field(model, name, field, inner)
-            required += [wire] * field.is_required()
+            built_in = embedded.field_of(_owner(model, name), wire)
+            properties[wire] = _field(model, name, field, built_in.markers, inner)
+            if any(isinstance(marker, ListKeys) for marker in built_in.markers):
+                embedded.fill_missing_keys(properties[wire])
+            if wire in place.keys and built_in.key_default is not None:
+                properties[wire]["default"] = built_in.key_default
+            required += [wire] * (field.is_required() or built_in.required)
     schema = {
         "description": descriptions.of_class(model),
         "type": "object",
         "required": required,
         "properties": properties,
         PRESERVE: untyped or place.keep_unknown,
+        MAP_TYPE: None if is_root else embedded.map_type_of(model),
     }
     return {keyword: value for keyword, value in schema.items() if value}
 
 
-def _field(model: type[Model], name: str, field: FieldInfo, place: _Place) -> Json:
-    schema = _schema(field.annotation, field.metadata, place)
+def _owner(model: type[Model], name: str) -> type:
+    return next(base for base in model.__mro__ if name in own_annotations(base))
+
+
+def _field(
+    model: type[Model], name: str, field: FieldInfo, markers: list[object], place: _Place
+) -> Json:
+    schema = _schema(field.annotation, [*markers, *field.metadata], place)
     if description := field.description or descriptions.of_attribute(model, name):
         schema["description"] = description
     if field.is_required():
         return schema | {"nullable": True} if _admits_none(field.annotation) else schema
-    owner = next(base for base in model.__mro__ if name in own_annotations(base))
     fixed = issubclass(model, Resource) and name in Resource.model_fields
-    if not (place.in_status or fixed or descriptions.is_built_in(owner)):
+    if not (place.in_status or fixed or descriptions.is_built_in(_owner(model, name))):
         default = _default(field)
         # Beside a constraint that it breaks, "" only stands for "not given".
         placeholder = default == "" and schema.keys() & {"minLength", "pattern", "enum"}
         if default not in (None, [], {}) and not placeholder:
             schema.setdefault("default", default)
+    embedded.admit(schema, schema.get("default"))
     return schema
 
 
@@ -291,7 +307,7 @@ def _key_list(schema: Json, keys: tuple[str, ...], place: _Place) -> None:
         # The server insists that every item has its keys.
         if "default" not in properties[key] and key not in schema["items"].get("required", ()):
             schema["items"].setdefault("required", []).append(key)
-    schema |= {LIST_TYPE: "map", "x-kubernetes-list-map-keys": list(keys)}
+    schema |= {LIST_TYPE: "map", LIST_KEYS: list(keys)}
 
 
 def _merge(schema: Json, overlay: Json) -> None:

@@ -7,9 +7,10 @@ from dataclasses import fields, replace
 from typing import Any
 
 from ctrlpy.codegen import names, source
+from ctrlpy.codegen.embedded import LIST_TYPE
 from ctrlpy.codegen.errors import CodegenError
 from ctrlpy.codegen.scalars import Json
-from ctrlpy.codegen.schema import LIST_TYPE, PRESERVE
+from ctrlpy.codegen.schema import PRESERVE
 from ctrlpy.codegen.source import Attribute, Brackets, Class
 from ctrlpy.model import Model, Resource
 from ctrlpy.model.base import wire_name

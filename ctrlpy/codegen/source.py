@@ -160,9 +160,12 @@ def _import_block(imports: Mapping[str, set[str]], modules: Iterable[str]) -> st
     return "\n".join(block)
 
 
+def assignment(target: str, value: Any) -> str:
+    return "\n".join(lines(_prefixed(f"{target} = ", literal(value))))
+
+
 def exports(names: Iterable[str]) -> str:
-    ordered = sorted(names, key=lambda name: (not name.isupper(), name))
-    return "\n".join(lines(_prefixed("__all__ = ", literal(ordered))))
+    return assignment("__all__", sorted(names, key=lambda name: (not name.isupper(), name)))
 
 
 def module(header: str, classes: list[Class], origins: Mapping[str, str], *, public: bool) -> str:

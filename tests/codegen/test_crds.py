@@ -283,7 +283,11 @@ def test_descriptions_come_from_docstrings_and_fields_but_not_from_ctrlpy():
 
 
 def test_only_the_users_own_defaults_outside_status_are_emitted():
-    defaults = re.findall(r'"default": ([^,}]+)', json.dumps(version_of(Gadget)))
+    version = version_of(Gadget)
+    spec = version["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
+    # The keys of built-in lists have defaults too, which test_embedded.py checks.
+    del spec["sidecars"], spec["template"], spec["claims"]
+    defaults = re.findall(r'"default": ([^,}]+)', json.dumps(version))
     assert defaults == ["1", '"iron"', '"TCP"', '"TCP"']
 
 
