@@ -15,10 +15,14 @@ _READY = {
     "jsonPath": '.status.conditions[?(@.type=="Ready")].status',
 }
 _AGE = {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}
+_LONGEST_WARNING = 256
+_MOST_SELECTABLE_FIELDS = 8
 
 
 def crd_for(*versions: type[Resource]) -> Unstructured:
-    """The CRD that serves these versions of one kind, and stores the first.
+    """The CRD that serves these versions of one kind.
+
+    It stores the one that says `storage=True`, or else the first.
 
     Raises `CodegenError`, naming the field, for a type that Kubernetes cannot express.
     """
@@ -45,7 +49,7 @@ def _crd(
         "kind": kind,
         "listKind": f"{kind}List",
         "plural": first.plural,
-        "singular": kind.lower(),
+        "singular": _singular(versions),
         "shortNames": list(dict.fromkeys(n for v in versions for n in v.definition.short_names)),
         "categories": list(dict.fromkeys(n for v in versions for n in v.definition.categories)),
     }
@@ -57,10 +61,10 @@ def _crd(
     metadata = _without_empty(
         {"name": crd_name(*versions), "labels": labels, "annotations": annotations}
     )
+    stored = _stored(versions)
     served = [
-        {"name": version.definition.gvk.version, "served": True, "storage": index == 0}
-        | _without_empty(content(version))
-        for index, version in enumerate(versions)
+        _serving(version, stored=version is stored) | _without_empty(content(version))
+        for version in versions
     ]
     spec = {
         "group": group,
@@ -76,6 +80,38 @@ def _crd(
             "spec": spec,
         }
     )
+
+
+def _singular(versions: Sequence[type[Resource]]) -> str:
+    given = sorted({name for version in versions if (name := version.definition.singular)})
+    kind = versions[0].definition.gvk.kind
+    if len(given) > 1:
+        raise CodegenError(
+            f"the versions of {kind} have the singulars {' and '.join(given)}; "
+            "give all versions of a CRD the same singular="
+        )
+    return given[0] if given else kind.lower()
+
+
+def _stored(versions: Sequence[type[Resource]]) -> type[Resource]:
+    stating = [version for version in versions if version.definition.storage]
+    if len(stating) > 1:
+        names = " and ".join(version.__name__ for version in stating)
+        raise CodegenError(f"{names} say storage=True; only one version can be the stored one")
+    return (stating or versions)[0]
+
+
+def _serving(kind: type[Resource], *, stored: bool) -> Json:
+    own = kind.definition
+    warning = own.deprecated if isinstance(own.deprecated, str) else ""
+    if len(warning.encode()) > _LONGEST_WARNING or not warning.isprintable():
+        raise CodegenError(
+            f"{kind.__name__}: the warning in deprecated= must be one line of at most "
+            f"{_LONGEST_WARNING} bytes"
+        )
+    deprecation = {"deprecated": bool(own.deprecated), "deprecationWarning": warning}
+    state = {"name": own.gvk.version, "served": own.served, "storage": stored}
+    return state | _without_empty(deprecation)
 
 
 def _united(what: str, declared: Mapping[type[Resource], Mapping[str, str]]) -> dict[str, str]:
@@ -133,8 +169,37 @@ def _status_subresource(kind: type[Resource]) -> Json:
 
 
 def _schemaless(kind: type[Resource]) -> Json:
-    schema = {"type": "object", PRESERVE: True}
-    return {"schema": {"openAPIV3Schema": schema}, "subresources": _status_subresource(kind)}
+    schema: Json = {"type": "object", PRESERVE: True}
+    typed = describe(kind)[0] if kind.definition.selectable_fields else {}
+    selectable = _selectable_fields(kind, typed)
+    for path in kind.definition.selectable_fields:
+        # The server selects only by fields that the schema declares.
+        *parents, leaf = path.split(".")
+        holder = schema
+        for step in parents:
+            inner = {"type": "object", PRESERVE: True}
+            holder = holder.setdefault("properties", {}).setdefault(step, inner)
+        holder.setdefault("properties", {})[leaf] = {"type": _type_at(typed, f".{path}")}
+    return {
+        "schema": {"openAPIV3Schema": schema},
+        "subresources": _status_subresource(kind),
+        "selectableFields": selectable,
+    }
+
+
+def _selectable_fields(kind: type[Resource], schema: Json) -> list[Json]:
+    paths = kind.definition.selectable_fields
+    if len(paths) > _MOST_SELECTABLE_FIELDS:
+        raise CodegenError(
+            f"{kind.__name__}: a version can have {_MOST_SELECTABLE_FIELDS} selectable fields"
+        )
+    for path in paths:
+        if _type_at(schema, f".{path}") not in ("string", "integer", "boolean"):
+            raise CodegenError(
+                f"{kind.__name__}: selectable_fields names {path}, which is not a string, integer "
+                "or boolean of the model outside lists and metadata; give its path in wire names"
+            )
+    return [{"jsonPath": f".{path}"} for path in paths]
 
 
 def _typed(kind: type[Resource]) -> Json:
@@ -151,6 +216,7 @@ def _typed(kind: type[Resource]) -> Json:
         "schema": {"openAPIV3Schema": schema},
         "subresources": subresources,
         "additionalPrinterColumns": columns,
+        "selectableFields": _selectable_fields(kind, schema),
     }
 
 

@@ -34,7 +34,7 @@ def models_for(crds: Iterable[Unstructured]) -> str:
     versions: list[_Version] = []
     for crd in crds:
         if crd.kind == "CustomResourceDefinition":
-            with _reading(crd):
+            with reading(crd):
                 versions += [new for new in _served(crd) if new not in versions]
     if not versions:
         raise CodegenError("found no CustomResourceDefinition that serves a version")
@@ -42,7 +42,7 @@ def models_for(crds: Iterable[Unstructured]) -> str:
     named = _name(versions)
     shapes = Shapes(named)
     for name, version in named.items():
-        with _reading(version.crd):
+        with reading(version.crd):
             schema = version.content["schema"]["openAPIV3Schema"]
             _add_serving(shapes.add_kind(name, _identity(name, version), schema), version.content)
             shapes.classes[name].source()
@@ -50,7 +50,7 @@ def models_for(crds: Iterable[Unstructured]) -> str:
 
 
 @contextlib.contextmanager
-def _reading(crd: Unstructured) -> Iterator[None]:
+def reading(crd: Unstructured) -> Iterator[None]:
     try:
         yield
     except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -91,7 +91,8 @@ def _name(versions: list[_Version]) -> dict[str, _Version]:
 
 
 def _identity(name: str, version: _Version) -> Json:
-    spec = version.crd["spec"]
+    spec, content = version.crd["spec"], version.content
+    singular = spec["names"].get("singular")
     identity = {
         "group": version.group,
         "version": version.version,
@@ -100,6 +101,12 @@ def _identity(name: str, version: _Version) -> Json:
         "scope": spec["scope"] if spec["scope"] != "Namespaced" else None,
         "short_names": spec["names"].get("shortNames"),
         "categories": spec["names"].get("categories"),
+        "singular": singular if singular != version.kind.lower() else None,
+        "selectable_fields": [
+            each["jsonPath"].removeprefix(".") for each in content.get("selectableFields") or ()
+        ],
+        "storage": len(spec["versions"]) > 1 and content.get("storage") is True,
+        "deprecated": content.get("deprecated") and (content.get("deprecationWarning") or True),
     }
     return {keyword: value for keyword, value in identity.items() if value}
 

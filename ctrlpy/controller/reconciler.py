@@ -4,7 +4,7 @@ from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Generic, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
 
 from ctrlpy.client import Client, SyncClient
 from ctrlpy.controller.builder import Builder, seconds
@@ -12,6 +12,7 @@ from ctrlpy.controller.naming import give_name, keep_inherited
 from ctrlpy.controller.summary import summarize
 from ctrlpy.events import Events
 from ctrlpy.model import Request, Resource
+from ctrlpy.model.generics import as_written
 from ctrlpy.telemetry.logs import Logger
 
 T = TypeVar("T", bound=Resource)
@@ -81,6 +82,11 @@ class ReconcilerBase(Generic[T]):
         super().__init_subclass__(**keywords)
         give_name(cls, suffix="Reconciler")
         keep_inherited(cls, ("lifespan", "former_finalizers"))
+
+    if not TYPE_CHECKING:
+
+        def __class_getitem__(cls, arguments):
+            return as_written(super().__class_getitem__(arguments), arguments)
 
     def setup(self, builder: Builder) -> None:
         """Say what else triggers a pass. The reconciled kind is watched in any case."""

@@ -10,6 +10,19 @@ def type_argument(cls: type, base: type) -> Any:
     return None if isinstance(found, TypeVar) else found
 
 
+def as_written(alias: Any, arguments: Any) -> Any:
+    """`alias`, with each union among its arguments in the order that was written.
+
+    typing caches `Base[V1 | V2]` and takes `V2 | V1` for the same key, so the first class in the
+    process to use either would decide the order for all.
+    """
+    written = list(arguments) if isinstance(arguments, tuple) else [arguments]
+    unions = {n: each for n, each in enumerate(written) if get_origin(each) in (Union, UnionType)}
+    if not unions:
+        return alias
+    return alias.copy_with(tuple(unions.get(n, each) for n, each in enumerate(get_args(alias))))
+
+
 def _resolve(cls: type, base: type, bound: dict[Any, Any]) -> Any:
     for parent in vars(cls).get("__orig_bases__", cls.__bases__):
         origin = get_origin(parent) or parent

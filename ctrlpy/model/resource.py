@@ -62,13 +62,41 @@ class Definition:
     categories: tuple[str, ...] = ()
     crd_labels: Mapping[str, str] = dataclass_field(default_factory=dict, hash=False)
     crd_annotations: Mapping[str, str] = dataclass_field(default_factory=dict, hash=False)
+    singular: str | None = None
+    """None stands for the kind in lower case."""
+    selectable_fields: tuple[str, ...] = ()
+    """Wire paths that field selectors can use, such as "spec.color"."""
+    storage: bool = False
+    """True for the version in which objects are stored. If no version says so, the first is."""
+    served: bool = True
+    deprecated: bool | str = False
+    """A text is the warning that the server sends to clients of this version."""
+
+
+def _serving(cls: type, **keywords: Any) -> dict[str, Any]:
+    """Those of these class keywords that were given, checked and as `Definition` holds them."""
+    given = {name: value for name, value in keywords.items() if value is not None}
+    for name, types, wanted in (
+        ("singular", str, "a string"),
+        ("selectable_fields", list | tuple, 'a list, such as ["spec.color"]'),
+        ("storage", bool, "True or False"),
+        ("served", bool, "True or False"),
+        ("deprecated", bool | str, "True, False or the text of a warning"),
+    ):
+        if name in given and not isinstance(given[name], types):
+            raise TypeError(f"{name} of {cls.__name__} must be {wanted}, not {given[name]!r}")
+    if "selectable_fields" in given:
+        paths = (str(path).removeprefix(".") for path in given["selectable_fields"])
+        given["selectable_fields"] = tuple(dict.fromkeys(paths))
+    return given
 
 
 class Resource(Model):
     """An object of one kind: `class Widget(Resource, group="example.com", version="v1")`.
 
     The kind defaults to the class name and the plural to its English plural. A subclass without
-    keywords is the same kind as its parent; one with some keywords inherits the others.
+    keywords is the same kind as its parent; one with some keywords inherits the others. A
+    new version does not inherit `storage`, `served` and `deprecated`.
     """
 
     definition: ClassVar[Definition]
@@ -90,11 +118,24 @@ class Resource(Model):
         categories: Sequence[str] = (),
         crd_labels: Mapping[str, str] | None = None,
         crd_annotations: Mapping[str, str] | None = None,
+        singular: str | None = None,
+        selectable_fields: Sequence[str] | None = None,
+        storage: bool | None = None,
+        served: bool | None = None,
+        deprecated: bool | str | None = None,
         **keywords: Any,
     ) -> None:
         super().__init_subclass__(**keywords)
+        serving = _serving(
+            cls,
+            singular=singular,
+            selectable_fields=selectable_fields,
+            storage=storage,
+            served=served,
+            deprecated=deprecated,
+        )
         given = (version, kind, plural, scope, short_names, categories, crd_labels, crd_annotations)
-        if group is None and not any(given):
+        if group is None and not any(given) and not serving:
             return
         parent: Definition | None = getattr(cls, "definition", None)
         if parent:
@@ -106,6 +147,10 @@ class Resource(Model):
                 crd_labels = parent.crd_labels if crd_labels is None else crd_labels
                 if crd_annotations is None:
                     crd_annotations = parent.crd_annotations
+                inherited = ["singular", "selectable_fields"]
+                if (group, version) == parent.gvk[:2]:
+                    inherited += ["storage", "served", "deprecated"]
+                serving = {name: getattr(parent, name) for name in inherited} | serving
         if group is None or not version or "/" in group + version:
             raise TypeError(f'{cls.__name__} needs keywords like group="example.com", version="v1"')
         if scope not in (None, "Namespaced", "Cluster"):
@@ -121,6 +166,7 @@ class Resource(Model):
             categories=tuple(categories),
             crd_labels=_strings(crd_labels, f"crd_labels of {cls.__name__}"),
             crd_annotations=_strings(crd_annotations, f"crd_annotations of {cls.__name__}"),
+            **serving,
         )
         cls.__annotations__ = own_annotations(cls) | {"api_version": str, "kind": str}
         # As defaults, these are absent from an embedded object that did not have them.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, overload
 
 from typing_extensions import TypeVar
 
@@ -12,6 +12,7 @@ from ctrlpy.controller.builder import Builder, Declared, Kinds
 from ctrlpy.controller.naming import give_name
 from ctrlpy.controller.permissions import Verb, VerbList
 from ctrlpy.model import Labels, Resource
+from ctrlpy.model.generics import as_written
 from ctrlpy.telemetry.logs import Logger
 
 T = TypeVar("T", bound=Resource)
@@ -136,6 +137,11 @@ class Webhook(Generic[T]):
         super().__init_subclass__(**keywords)
         give_name(cls, suffix="Webhook")
 
+    if not TYPE_CHECKING:
+
+        def __class_getitem__(cls, arguments):
+            return as_written(super().__class_getitem__(arguments), arguments)
+
     def setup(self, builder: WebhookBuilder) -> None:
         """Declare what the webhook reads and writes through `client`."""
 
@@ -192,7 +198,10 @@ class ValidatingWebhook(AdmissionWebhook[T]):
 
 
 class ConversionWebhook(Webhook[T]):
-    """Subclass it as `ConversionWebhook[WidgetV2 | WidgetV1]`, with the stored version first."""
+    """Subclass it as `ConversionWebhook[WidgetV2 | WidgetV1]`.
+
+    Unless a version says `storage=True`, the first is stored.
+    """
 
     async def convert(self, obj: T, to: type[T], /) -> T:
         """Return `obj` as an instance of `to`, which is never its own class.
