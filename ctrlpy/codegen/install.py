@@ -6,6 +6,7 @@ from typing import Any
 from ctrlpy.applyset import wait_until_served
 from ctrlpy.client import Client
 from ctrlpy.client.applying.agreement import digest, digest_annotation
+from ctrlpy.codegen.compatibility import breaking_changes
 from ctrlpy.codegen.errors import CodegenError
 from ctrlpy.codegen.fetching import CRD
 from ctrlpy.codegen.needs import definers, joint_crd, stand_in_crds
@@ -20,6 +21,7 @@ _Offers = dict[str, Unstructured]
 """One CRD as each of its possible field managers wants it. The first creates it."""
 
 _MARKS = ("labels", "annotations")
+_MOST_CHANGES_LOGGED = 20
 
 
 async def install_crds(client: Client, spec: OperatorSpec, *, stand_ins: bool) -> None:
@@ -84,6 +86,13 @@ async def _write(
     if present and not ours and field_manager in converters:
         _require_nothing_to_convert(existing, crd)
         crd["spec"]["conversion"] = {"strategy": "None"}
+    if changes := breaking_changes(existing, crd):
+        log.warning(
+            "the new CRD could strand or prune stored objects",
+            crd=crd.name,
+            count=len(changes),
+            changes=changes[:_MOST_CHANGES_LOGGED],
+        )
     # The server itself refuses to drop a version in which objects may be stored.
     existing["spec"] = existing["spec"] | crd["spec"]
     for part in _MARKS:
@@ -103,8 +112,8 @@ def _require_nothing_to_convert(existing: Unstructured, wanted: Unstructured) ->
     if others := sorted(set(existing["status"]["storedVersions"]) - {storage}):
         raise CodegenError(
             f"{existing.name} may have objects stored as {', '.join(others)}, which only its "
-            f"conversion webhook can turn into {storage}. Keep the webhook until each object has "
-            f"been written again and the CRD's status.storedVersions is set to [{storage}]"
+            f"conversion webhook can turn into {storage}. Keep the webhook until "
+            f"`ctrlpy migrate {existing.name}` has set its status.storedVersions to [{storage}]"
         )
 
 

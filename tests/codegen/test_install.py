@@ -106,6 +106,18 @@ async def test_a_stored_version_is_not_dropped(pegs):
     assert versions(await pegs.read()) == {"v1": True}
 
 
+async def test_a_breaking_change_is_installed_with_a_warning(pegs, caplog):
+    class Bare(pegs.V1):
+        spec: Model = Model()
+
+    await pegs.install(defining("a", pegs.V1))
+    await pegs.install(defining("a", pegs.V1, pegs.V2))
+    assert "strand or prune" not in caplog.text
+    assert versions(await pegs.install(defining("a", Bare))) == {"v1": True}
+    assert "strand or prune" in caplog.text
+    assert "v1: spec.size is removed" in caplog.text
+
+
 async def test_the_versions_of_all_parts_are_served(pegs, client, namespace):
     class Old(Reconciler[pegs.V1]):
         async def reconcile(self, peg):
