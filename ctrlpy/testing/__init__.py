@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ctrlpy.testing.conversion import check_conversion
     from ctrlpy.testing.faults import Fault, ProxiedRequest
     from ctrlpy.testing.operator import Operator
     from ctrlpy.testing.proxy import FaultProxy
@@ -19,6 +20,7 @@ __all__ = [
     "Operator",
     "ProxiedRequest",
     "Recorder",
+    "check_conversion",
     "eventually",
     "eventually_gone",
 ]
@@ -29,6 +31,7 @@ _HOMES = {
     "Operator": "operator",
     "ProxiedRequest": "faults",
     "Recorder": "recorder",
+    "check_conversion": "conversion",
     "eventually": "waiting",
     "eventually_gone": "waiting",
 }

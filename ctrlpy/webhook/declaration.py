@@ -55,8 +55,7 @@ class DeclaredWebhook:
 
 def declare(hook: Webhook[Any], cluster: Cluster) -> DeclaredWebhook:
     """Also gives the webhook its client and log, and adds its watches to the cache."""
-    if fault := next(_faults(hook), None):
-        raise SetupError(f"{type(hook).__name__}: {fault}")
+    check(hook)
     watches: list[Watch] = []
     hook.client = Client(cluster, hook.name, watches)
     hook.log = get_logger(type(hook).__module__, webhook=hook.name)
@@ -70,6 +69,11 @@ def declare(hook: Webhook[Any], cluster: Cluster) -> DeclaredWebhook:
             permissions.append(Permission.of(kind, verbs, namespace=trigger.scope.namespace))
     kinds = {kind.definition.gvk: kind for kind in kinds_of(hook)}
     return DeclaredWebhook(hook=hook, kinds=kinds, cached=cached, permissions=permissions)
+
+
+def check(hook: Webhook[Any]) -> None:
+    if fault := next(_faults(hook), None):
+        raise SetupError(f"{type(hook).__name__}: {fault}")
 
 
 def kinds_of(hook: Webhook[Any]) -> list[type[Resource]]:

@@ -254,16 +254,23 @@ async def _convert(
             with tolerating(Fit.ANY):
                 obj = source.from_dict(sent)
             subject = str(obj)
-            result = obj if source is target else await _converted(hook, obj, sent, target)
-            if not isinstance(result, target):
-                raise TypeError(f"convert must return a {target.__name__}, not {result!r}")
-            converted.append(_with_metadata(result, sent.get("metadata") or {}))
+            converted.append(await convert_one(hook, obj, sent, target))
         except Exception as error:
             why = str(error) if isinstance(error, Denied) else _report(hook, error, subject)
             return {"result": {"status": "Failure", "message": why}}
         # A list may hold thousands of objects, and admissions must get their turn.
         await anyio.lowlevel.checkpoint()
     return {"result": {"status": "Success"}, "convertedObjects": converted}
+
+
+async def convert_one(
+    hook: ConversionWebhook[Any], obj: Resource, sent: Json, target: type[Resource]
+) -> Json:
+    """What the server gets back for `sent`, of which `obj` is the decoded form."""
+    result = obj if type(obj) is target else await _converted(hook, obj, sent, target)
+    if not isinstance(result, target):
+        raise TypeError(f"convert must return a {target.__name__}, not {result!r}")
+    return _with_metadata(result, sent.get("metadata") or {})
 
 
 async def _converted(
