@@ -48,6 +48,7 @@ if TYPE_CHECKING:
         Options,
         Plugin,
     )
+    from ctrlpy.migration import StorageMigration
     from ctrlpy.model import (
         Column,
         Condition,
@@ -172,6 +173,7 @@ __all__ = [
     "Selector",
     "SelectorError",
     "SetupError",
+    "StorageMigration",
     "Subresource",
     "SyncClient",
     "SyncReconciler",
@@ -196,7 +198,7 @@ __all__ = [
 _MODULES = ("conditions", "finalizers", "owners", "predicates")
 _HOMES = (
     *("model", "telemetry.logs", "workqueue", "owners", "ownership", "rest", "client", "patch"),
-    *("events", "refmanager", "controller", "manager", "cli.operator"),
+    *("events", "refmanager", "controller", "manager", "cli.operator", "migration"),
 )
 """Searched in this order, lowest layer first."""
 

@@ -13,6 +13,7 @@ _COMMANDS = {
     "run": ("commands.run", "Run an operator, and with --reload again after each edit."),
     "sandbox": ("commands.sandbox", "Run a throwaway local control plane."),
     "generate": ("commands.generate", "Write CRDs, deployment manifests or models."),
+    "migrate": ("commands.migrate", "Rewrite a kind's objects in its storage version."),
     "status": ("inspecting", "Show a running operator's controllers and failing objects."),
     "explain": ("inspecting", "Show why an object was reconciled, and what was written."),
 }
