@@ -25,10 +25,11 @@ def reported(*others: type[Exception]) -> Iterator[None]:
     """Turns a failed request, a bad kubeconfig and these errors into a message and exit code 1."""
     from ctrlpy.rest import ApiError, ConfigError
 
+    expected: tuple[type[Exception], ...] = (ApiError, *others)
     try:
         yield
     except ConfigError as error:
         # Only an operator has a --sandbox to suggest.
         raise click.ClickException(str(error).partition(", or --sandbox")[0]) from None
-    except (ApiError, *others) as error:
+    except expected as error:
         raise click.ClickException(str(error)) from None
