@@ -58,10 +58,12 @@ async def migrate(client: Client, name: str, report: Callable[[int, int], object
     rewriter = _Rewriter(client, crd, storage, former)
     # Listing comes first and by itself, because the token for the next page expires in minutes.
     entries = await rewriter.list_all()
-    if failures := await rewriter.rewrite_all(entries, report):
+    succeeded, failures = await rewriter.rewrite_all(entries, report)
+    if failures:
         raise MigrationError(
-            f"{len(failures)} of {len(entries)} objects of {name} could not be rewritten, so "
-            f"status.storedVersions is unchanged. Mend these and migrate again:{_lines(failures)}"
+            f"{len(entries) - succeeded} of {len(entries)} objects of {name} were not rewritten, "
+            "so status.storedVersions is unchanged. Mend the cause and migrate again:"
+            + _lines(failures)
         )
     if former:
         await _trim(client, crd, storage)
@@ -108,8 +110,8 @@ class _Rewriter:
 
     async def rewrite_all(
         self, entries: Sequence[Entry], report: Callable[[int, int], object]
-    ) -> Sequence[str]:
-        """Returns why each object failed that did."""
+    ) -> tuple[int, list[str]]:
+        """Returns how many objects succeeded, and the errors of those that failed."""
         failures = []
         done, reported = 0, time.monotonic()
 
@@ -135,7 +137,7 @@ class _Rewriter:
             for _ in range(_AT_ONCE):
                 workers.start_soon(work, shared)
         report(done, len(entries))
-        return sorted(failures)
+        return done - len(failures), sorted(failures)
 
     async def _rewrite(self, obj: MetadataOnly) -> None:
         for attempts_left in reversed(range(_ATTEMPTS)):

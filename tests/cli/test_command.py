@@ -79,7 +79,7 @@ def test_every_command_and_option_is_explained():
         yield " ".join(path)
 
     assert set(walk(main)) == {
-        *("", "init", "run", "sandbox", "status", "explain"),
+        *("", "init", "run", "sandbox", "migrate", "status", "explain"),
         *("generate", "generate crds", "generate deploy", "generate helm", "generate models"),
     }
     assert "--leader-election-id" in call("run", WIDGET, "--reload", "--help").stdout

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from ctrlpy.cli.commands.cluster import cluster_options, reported
 from ctrlpy.cli.commands.output import emit, output_options
 from ctrlpy.cli.commands.target import Program
 
@@ -58,11 +59,21 @@ def generate() -> None:
 
 
 @generate.command(context_settings=_PASS_FLAGS_ON, short_help="The CRDs of an operator's kinds.")
+@click.option(
+    "--against",
+    metavar="OLD",
+    help="Fail if a change could strand or prune stored objects. OLD is a file or folder with "
+    "the earlier CRDs, or the word cluster.",
+)
+@cluster_options
 @_operator_options
 @output_options
 def crds(
     target: Program,
     flags: Sequence[str],
+    against: str | None,
+    kubeconfig: Path | None,
+    context: str | None,
     name: str | None,
     install_namespace: str | None,
     output: Path | None,
@@ -73,14 +84,21 @@ def crds(
     TARGET is a Python file or module that calls ctrlpy.main. FLAGS are the operator's, such as
     --controllers. --name and --install-namespace matter only for a conversion webhook's address.
     """
-    from ctrlpy.cli.commands.packaging import crds_text
+    if (kubeconfig or context) and against != "cluster":
+        raise click.UsageError("--kubeconfig and --context go with --against cluster.")
+    if against == "":
+        raise click.UsageError("--against needs a file, a folder or the word cluster.")
+    from ctrlpy.cli.commands.against import require_compatible
+    from ctrlpy.cli.commands.packaging import crds_text, staged_crds
     from ctrlpy.cli.commands.staging import Stage
 
     def write(parts: Sequence["Part"], args: Sequence[str], keywords: Mapping[str, Any]) -> None:
         stage = Stage(parts, args, keywords.get("options"))
-        if not (text := crds_text(stage, name=name, namespace=install_namespace, output=output)):
+        if not (found := staged_crds(stage, name=name, namespace=install_namespace, output=output)):
             raise click.ClickException(f"{target.text} defines no kind of its own.")
-        emit(text, output, check=check)
+        if against:
+            require_compatible(found, against, kubeconfig, context)
+        emit(crds_text(stage, found), output, check=check)
 
     target.run(flags, write)
 
@@ -187,12 +205,7 @@ def helm(
     multiple=True,
     help="Read these CRDs or API groups from a cluster. Repeat it, or separate by commas.",
 )
-@click.option(
-    "--kubeconfig",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Default: $KUBECONFIG, then the Pod's service account, then ~/.kube/config.",
-)
-@click.option("--context", metavar="NAME", help="The kubeconfig context to use.")
+@cluster_options
 @output_options
 def models(
     paths: Sequence[str],
@@ -214,16 +227,11 @@ def models(
     from ctrlpy.codegen import CodegenError
     from ctrlpy.codegen.fetching import fetch_crds
     from ctrlpy.codegen.models import models_for
-    from ctrlpy.rest import ApiError, Config, ConfigError
+    from ctrlpy.rest import Config
 
-    try:
+    with reported(CodegenError, manifests.ManifestError):
         found = [obj for path in paths for obj in manifests.load(path)]
         if names:
             config = Config.load(kubeconfig=kubeconfig, context=context)
             found += asyncio.run(fetch_crds(config, names))
         emit(models_for(found), output, check=check)
-    except ConfigError as error:
-        # Only an operator has a --sandbox to suggest.
-        raise click.ClickException(str(error).partition(", or --sandbox")[0]) from None
-    except (ApiError, CodegenError, manifests.ManifestError) as error:
-        raise click.ClickException(str(error)) from None

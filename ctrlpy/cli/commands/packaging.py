@@ -19,13 +19,15 @@ from ctrlpy.manager.spec import OperatorSpec
 from ctrlpy.model import Unstructured
 
 
-def crds_text(
+def staged_crds(
     stage: Stage, *, name: str | None, namespace: str | None, output: Path | None
-) -> str | None:
-    """None if the operator defines no kind."""
+) -> list[Unstructured]:
     _, namespace, names = choose_names(stage, name, namespace, _earlier(output))
-    crds = defined_crds(stage.describe(namespace, names))
-    return _yaml("crds", stage, crds) if crds else None
+    return defined_crds(stage.describe(namespace, names))
+
+
+def crds_text(stage: Stage, crds: Sequence[Unstructured]) -> str:
+    return _yaml("crds", stage, crds)
 
 
 def deploy_text(
