@@ -1,5 +1,6 @@
 """What a release leaves in a cluster, and a later one must find again."""
 
+import asyncio
 import json
 import re
 
@@ -98,7 +99,8 @@ async def test_the_five_plugins_with_shards_and_webhooks(sandbox, client, operat
 
     async def all_is_there():
         await operator.settle(quiet=2)
-        found = stored(sandbox) | SUPERSEDED
+        # On a busy machine kubectl would hold up the loop until the operator lost its Lease.
+        found = await asyncio.to_thread(stored, sandbox) | SUPERSEDED
         assert sorted(ledger.recorded("stored") - found) == []
         return found
 
