@@ -62,7 +62,7 @@ def test_a_harmless_change_is_written():
     ("text", "problem"),
     [
         (None, "old.yaml"),
-        ("", "old.yaml holds no CustomResourceDefinition"),
+        ("apiVersion: v1\nkind: Secret\n", "old.yaml holds no CustomResourceDefinition"),
         (
             "apiVersion: apiextensions.k8s.io/v1\nkind: CustomResourceDefinition\n"
             "metadata: {name: rivets.against.example.com}\nspec: {}\n",
