@@ -1,11 +1,17 @@
 """Whether a Deployment, StatefulSet, DaemonSet or Job is ready, and what it waits for if not."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from ctrlpy import conditions
 from ctrlpy.model import Resource
 
-__all__ = ["Readiness", "has_failed", "health", "readiness"]
+if TYPE_CHECKING:
+    from ctrlpy.api.apps_v1 import StatefulSet
+    from ctrlpy.api.core_v1 import Pod
+
+__all__ = ["Readiness", "Rollout", "has_failed", "health", "readiness"]
 
 _REPLICA_COUNTS = {
     "current": "replicas",
@@ -28,6 +34,7 @@ _HEALTHY = {
     "ReplicaFailure": "False",
     "Frozen": "False",
 }
+_REVISION = "controller-revision-hash"
 _UNOBSERVED = "waiting for its controller to observe the latest spec"
 
 
@@ -39,6 +46,37 @@ class Readiness:
     """Names the workload and what it waits for. Empty when it is ready."""
 
     def __bool__(self) -> bool:
+        return not self.message
+
+
+class Rollout:
+    """Says which Pod of a StatefulSet with the update strategy OnDelete to replace next.
+
+    `pods` are the StatefulSet's, in the order in which to replace them. `healthy` names those that
+    have just passed your own check. An outdated Pod that is neither ready nor healthy goes first.
+    Any other goes only while all Pods are both. None goes while one is missing or being deleted.
+    """
+
+    next_pod: "Pod | None"
+    """Delete this Pod now."""
+    message: str
+    """Names the StatefulSet, and the Pod to replace or to wait for. Empty when it is done."""
+
+    def __init__(
+        self, workload: "StatefulSet", pods: "Sequence[Pod]", *, healthy: Collection[str]
+    ) -> None:
+        if isinstance(healthy, str):
+            raise TypeError(f"healthy takes the names of Pods, such as [{healthy!r}]")
+        if workload.spec.update_strategy.type != "OnDelete":
+            raise ValueError(
+                f"{workload} replaces its Pods by itself; set spec.updateStrategy.type to OnDelete"
+            )
+        self.next_pod, awaited = _next_replacement(workload, pods, healthy)
+        self.message = _result(workload, awaited).message
+
+    @property
+    def done(self) -> bool:
+        """Whether no Pod is outdated. The last one that was replaced may still be starting."""
         return not self.message
 
 
@@ -93,6 +131,35 @@ def health(workload: Resource | None) -> Readiness:
             why = item.get("message") or item.get("reason") or "no reason given"
             return _result(workload, f"{type} is {item.get('status')}: {why}")
     return _result(workload, None if "Available" in reported else "Available is not yet reported")
+
+
+def _next_replacement(
+    workload: "StatefulSet", pods: "Sequence[Pod]", healthy: Collection[str]
+) -> "tuple[Pod | None, str | None]":
+    spec, latest = workload.spec, workload.status.update_revision
+    if not latest or not _observed(workload, workload.status.to_dict()):
+        return None, _UNOBSERVED
+    first = spec.to_dict().get("ordinals", {}).get("start", 0)
+    count = 1 if spec.replicas is None else spec.replicas
+    names = [f"{workload.name}-{ordinal}" for ordinal in range(first, first + count)]
+    pods = [pod for pod in pods if pod.name in names]
+    outdated = [pod for pod in pods if pod.metadata.labels.get(_REVISION) != latest]
+    if not outdated:
+        return None, None
+    present = {pod.name for pod in pods if not pod.deleting}
+    if absent := [name for name in names if name not in present]:
+        return None, f"waiting for {', '.join(absent)} to be created again"
+    # One failed check may be a slow answer, and readiness lags. So both must agree.
+    ready = {pod.name for pod in pods if conditions.is_true(pod, "Ready")}
+    for pod in outdated:
+        if pod.name not in ready and pod.name not in healthy:
+            return pod, f"replacing {pod.name}, which is down"
+    if ailing := [name for name in names if name not in ready or name not in healthy]:
+        return (
+            None,
+            f"waiting for {', '.join(ailing)} to be healthy before the next Pod is replaced",
+        )
+    return outdated[0], f"replacing {outdated[0].name}"
 
 
 def _observed(workload: Resource, status: dict[str, Any]) -> bool:

@@ -282,7 +282,17 @@ async def conditions_page(page):
         StatefulSet, spec=StatefulSet.from_dict({"spec": WORKLOAD}).spec
     )
     page.give(widget=widget_in(), worker=Worker(), db=widget_in(), stateful_set=stateful_set)
+    members = StatefulSet.from_dict(
+        {
+            "metadata": {"name": "db"},
+            "spec": {"updateStrategy": {"type": "OnDelete"}},
+            "status": {"observedGeneration": 1, "updateRevision": "new"},
+        }
+    )
+    pod = await page.create(Pod, "db-0", spec=Pod.from_dict({"spec": POD}).spec)
+    page.give(members=members, pods=[pod])
     yield
+    assert await page.client.find(Pod, "db-0", page.namespace) is None
     assert conditions.get(page.names.db, "Ready").reason == "RollingOut"
 
 

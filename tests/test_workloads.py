@@ -122,3 +122,54 @@ def test_a_job_is_ready_once_it_is_complete(spec, reported, awaited):
     state = workloads.readiness(job)
     assert state.message.startswith(f"Job ns/a: {awaited}") if awaited else state
     assert workloads.has_failed(job) == awaited.startswith("failed")
+
+
+def rollout(states, **status):
+    """A word for each Pod: old or new, then r if ready, h if healthy and x if being deleted."""
+    spec = {"replicas": 3, "updateStrategy": {"type": "OnDelete"}}
+    owner = workload(StatefulSet, spec, **{"updateRevision": "new", **status})
+    pods, healthy = [], []
+    for ordinal, state in enumerate(states.split()):
+        revision, _, flags = state.partition(":")
+        metadata = {"name": f"a-{ordinal}", "labels": {"controller-revision-hash": revision}}
+        if "x" in flags:
+            metadata["deletionTimestamp"] = "2025-01-01T00:00:00Z"
+        ready = {"conditions": [{"type": "Ready", "status": str("r" in flags)}]}
+        pods.append(Pod.from_dict({"metadata": metadata, "status": ready}))
+        healthy += [metadata["name"]] if "h" in flags else []
+    return workloads.Rollout(owner, pods, healthy=healthy)
+
+
+@pytest.mark.parametrize(
+    ("states", "next_pod", "message"),
+    [
+        ("new:rh new:rh new", None, ""),
+        ("new:rh new:rh new:rh old", None, ""),
+        ("old:rh old:rh old:rh", "a-0", "replacing a-0"),
+        ("new:rh old:rh old:rh", "a-1", "replacing a-1"),
+        ("old:rh old:rh old", "a-2", "replacing a-2, which is down"),
+        ("new old old", "a-1", "replacing a-1, which is down"),
+        ("new old:rh old:rh", None, "waiting for a-0 to be healthy"),
+        ("new:h old:rh old:rh", None, "waiting for a-0 to be healthy"),
+        ("new:rh old:r old:rh", None, "waiting for a-1 to be healthy"),
+        ("new old:h old:rh", None, "waiting for a-0, a-1 to be healthy"),
+        ("old:rhx old old:rh", None, "waiting for a-0 to be created again"),
+        ("old:rh old:rh", None, "waiting for a-2 to be created again"),
+    ],
+)
+def test_a_rollout_takes_the_broken_pod_first_and_no_other_while_one_is_down(
+    states, next_pod, message
+):
+    found = rollout(states)
+    assert (found.next_pod and found.next_pod.name, found.done) == (next_pod, not message)
+    assert found.message.removeprefix("StatefulSet ns/a: ").startswith(message)
+
+
+def test_a_rollout_waits_for_the_latest_revision_to_be_known():
+    found = rollout("new:rh new:rh new:rh", observedGeneration=1)
+    assert (found.next_pod, found.done) == (None, False)
+
+
+def test_a_rollout_refuses_a_stateful_set_that_rolls_by_itself():
+    with pytest.raises(ValueError, match="OnDelete"):
+        workloads.Rollout(workload(StatefulSet), [], healthy=[])
