@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from controllers.etcd.models import Etcd
+from controllers.etcdmembers.gateway import etcd_container
+from controllers.etcdmembers.record import Record, Site
 from ctrlpy import Resource, TerminalError
 from ctrlpy.api.apps_v1 import StatefulSet
 from ctrlpy.api.core_v1 import ConfigMap, Service
@@ -39,19 +41,29 @@ class Layout:
     peer: Slot[Service]
     config: Slot[ConfigMap]
     workload: Slot[StatefulSet]
-    size: int
-    """The number of members, also while they are stopped. 0 until there have been any."""
+    found: Record | None
+    """What is known of the members. None until there have been any."""
+    namespace: str
     peer_port: int
     claim: str
     """The name of the claim template that holds the data."""
 
     @property
-    def record(self) -> dict[str, str]:
-        """The annotations that `plan` reads back."""
-        if not self.size:
+    def site(self) -> Site:
+        return Site(
+            namespace=self.namespace,
+            workload=self.workload.name,
+            service=self.peer.name,
+            claim_template=self.claim,
+            peer_port=self.peer_port,
+        )
+
+    def annotations(self, record: Record) -> dict[str, str]:
+        """What `plan` reads back."""
+        if not record.size:
             return {}
-        return {
-            SIZE: str(self.size),
+        return record.annotations | {
+            SIZE: str(record.size),
             _STATEFUL_SET: self.workload.name,
             _PEER_SERVICE: self.peer.name,
             _PEER_PORT: str(self.peer_port),
@@ -104,13 +116,10 @@ def plan(
     if len(workload.name) > _LONGEST_NAME:
         raise TerminalError(f"the name must be at most {_LONGEST_NAME} characters long")
 
-    # The pods of an adopted StatefulSet have formed a cluster of their own size.
-    size = size_of(recorder) or (current and current.spec.replicas) or etcd.spec.replicas
-    if etcd.spec.replicas not in (0, size):
-        raise TerminalError(
-            f"spec.replicas is {etcd.spec.replicas}, but the cluster has {size} member(s) and "
-            f"cannot be resized; set it to {size} or 0, or create another Etcd"
-        )
+    found = Record.of(config.kept, current)
+    if not (found and found.size):
+        found = _unrecorded(etcd, current, size_of(recorder))
+    size = found.size if found else 0
     port = etcd.ports["server"]
     if size > 1 and record.get(_PEER_PORT, str(port)) != str(port):
         raise TerminalError(
@@ -126,7 +135,37 @@ def plan(
         peer=choose(headless, known=record.get(_PEER_SERVICE), standard=peer_name),
         config=config,
         workload=workload,
-        size=size,
+        found=found,
+        namespace=etcd.namespace,
         peer_port=port,
         claim=templates[0] if templates and claim not in templates else claim,
     )
+
+
+def with_peer_tls(etcd: Etcd, record: Record, *, trusted: bool) -> Record:
+    """`trusted` says that all Pods have the peers' certificates.
+
+    A member without them cannot call one that listens with TLS. So a running cluster restarts
+    twice: first to get them, and then to listen with them.
+    """
+    if etcd.spec.etcd.peer_url_tls:
+        return record.but(peer_tls=record.peer_tls or (trusted and record.phase == "Steady"))
+    if record.peer_tls and record.size > 1 and record.phase != "Unconfirmed":
+        raise TerminalError(
+            "spec.etcd.peerUrlTls cannot be removed while there are several members; set it "
+            "again, and reduce spec.replicas to 1 first"
+        )
+    return record.but(peer_tls=False)
+
+
+def _unrecorded(etcd: Etcd, current: StatefulSet | None, recorded_size: int) -> Record | None:
+    """For members that are adopted, or that the first release started. It had no TLS for peers."""
+    size = recorded_size or (current and current.spec.replicas)
+    if not size:
+        return None
+    peer_tls = not recorded_size and etcd.spec.etcd.peer_url_tls is not None
+    return Record(size=size, phase="Unconfirmed", peer_tls=peer_tls, image=image_of(current))
+
+
+def image_of(workload: StatefulSet | None) -> str | None:
+    return etcd_container(workload.spec.template.spec).image if workload else None

@@ -1,12 +1,26 @@
 """The reconciler of Etcd."""
 
 import contextlib
+import functools
 from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from controllers.etcd import checks, children, secrets, status
-from controllers.etcd.layout import Layout, Slot, choose_workload, plan, standard_names
+from controllers.etcd.layout import (
+    Layout,
+    Slot,
+    choose_workload,
+    image_of,
+    plan,
+    size_of,
+    standard_names,
+    with_peer_tls,
+)
 from controllers.etcd.models import FINALIZER, Etcd
+from controllers.etcdmembers import upkeep
+from controllers.etcdmembers.record import Record
+from controllers.etcdmembers.upkeep import Progress, Upkeep
 from ctrlpy import (
     AlreadyExists,
     Builder,
@@ -38,9 +52,15 @@ _MEMBERS = "name=etcd,instance"
 ANNOTATED = ByAnnotations(owner_key="gardener.cloud/owned-by", kind_key="gardener.cloud/owner-type")
 
 
+@dataclass
+class _Outcome:
+    progress: Progress | None = None
+    """None if the pass has not looked at the members."""
+
+
 class EtcdReconciler(Reconciler[Etcd]):
     finalizer = FINALIZER
-    owned_conditions = ("Ready", "AllMembersReady")
+    owned_conditions = ("Ready", "AllMembersReady", status.SETTLED)
     # Whether a Secret is still held is decided from all the cached Etcds of its namespace.
     shardable = False
 
@@ -51,34 +71,29 @@ class EtcdReconciler(Reconciler[Etcd]):
         for kind in (Service, ConfigMap, StatefulSet):
             builder.owns(kind, ownership=_ownership(kind))
             builder.watches(kind, self._interested_in)
-        builder.watches(Pod, _etcd_of, labels=_MEMBERS, where=_crash_looping)
-        builder.needs(Pod, "delete")
+        builder.watches(Pod, _etcd_of, labels=_MEMBERS)
+        upkeep.declare(builder)
         secrets.watch(builder)
 
-    async def reconcile(self, etcd: Etcd) -> None:
+    async def reconcile(self, etcd: Etcd) -> Result | None:
         await self._take_request(etcd)
         changed = etcd.status.observed_generation != etcd.metadata.generation
-        due = changed or etcd.status.last_error or not self._only_on_request
-        async with self._reporting(etcd):
+        asked = changed or status.has_failed(etcd)
+        due = asked or not self._only_on_request
+        async with self._reporting(etcd) as outcome:
             if changed:
                 self._warn(etcd, checks.ignored(etcd))
-            if not due:
-                return
+            if not due and not status.is_in_progress(etcd):
+                return None
             if faults := list(checks.faults(etcd)):
                 raise TerminalError("; ".join(faults))
             await secrets.hold(self.client, etcd)
             layout = await self._claim(etcd)
-            for slot, headless in ((layout.client, False), (layout.peer, True)):
-                wanted = children.service(etcd, slot.name, headless=headless)
-                await self._converge(etcd, slot, wanted)
-            etcd.status.service_name = layout.client.name
-            await self._converge(etcd, layout.config, children.config_map(etcd, layout))
-            workload = await self._converge_workload(etcd, layout)
-            if changed:
-                claims = {each.name: each for each in workload.spec.volume_claim_templates}
-                self._warn(etcd, checks.ignored_storage(etcd, claims[layout.claim]))
-            await self._unstick_rollout(workload)
+            if due:
+                await self._converge_services(etcd, layout)
+            outcome.progress = await self._converge_members(etcd, layout, asked=asked)
             await secrets.free_unused(self.client, etcd.namespace)
+            return outcome.progress.result
 
     async def finalize(self, etcd: Etcd) -> Result | None:
         async with self._reporting(etcd):
@@ -110,14 +125,16 @@ class EtcdReconciler(Reconciler[Etcd]):
             await PatchHelper(self.client, etcd).patch()
 
     @contextlib.asynccontextmanager
-    async def _reporting(self, etcd: Etcd) -> AsyncIterator[None]:
-        failure = None
+    async def _reporting(self, etcd: Etcd) -> AsyncIterator[_Outcome]:
+        outcome, failure = _Outcome(), None
         try:
-            yield
+            yield outcome
         except Exception as error:
             failure = error
+            outcome.progress = Progress(status.FAILED, conditions.message_for(error))
         etcd.status.last_error = conditions.message_for(failure) if failure else None
-        status.report(etcd, choose_workload(etcd, await _workloads(self.client, etcd)))
+        workload = choose_workload(etcd, await _workloads(self.client, etcd))
+        status.report(etcd, workload, outcome.progress)
         if failure:
             raise failure
 
@@ -127,12 +144,41 @@ class EtcdReconciler(Reconciler[Etcd]):
 
     async def _claim(self, etcd: Etcd) -> Layout:
         """Everything is claimed first, so that nothing is created or deleted after an error."""
-        refs = RefManager(self.client, etcd, selector=etcd.spec.selector)
+        refs = RefManager(self.client, etcd, selector=etcd.selector)
         services, config_maps = await refs.claim(Service), await refs.claim(ConfigMap)
         return plan(etcd, services, config_maps, await refs.claim(StatefulSet, ownership=ANNOTATED))
 
-    async def _converge_workload(self, etcd: Etcd, layout: Layout) -> StatefulSet:
-        slot, wanted = layout.workload, children.stateful_set(etcd, layout)
+    async def _converge_services(self, etcd: Etcd, layout: Layout) -> None:
+        for slot, headless in ((layout.client, False), (layout.peer, True)):
+            await self._converge(etcd, slot, children.service(etcd, slot.name, headless=headless))
+        etcd.status.service_name = layout.client.name
+
+    async def _converge_members(self, etcd: Etcd, layout: Layout, *, asked: bool) -> Progress:
+        credentials = functools.partial(secrets.credentials, self.client, etcd)
+        members = Upkeep(
+            self.client, self.events, etcd, layout.site, labels=_MEMBERS, credentials=credentials
+        )
+        current, wanted, record = layout.workload.kept, etcd.spec.replicas, layout.found
+        if record is None:
+            record = await members.first_record(wanted)
+            record = record.but(peer_tls=bool(etcd.spec.etcd.peer_url_tls), image=image_of(current))
+        decision = await members.plan(current, record, wanted)
+        # The first release's Pods would all become outdated, and none could be restarted.
+        inherited = size_of(current) and layout.config.kept and not Record.of(current)
+        if inherited and not asked and members.is_out_of_reach(wanted):
+            return Progress(decision.reason, decision.message)
+        trusted = all(map(children.trusts_peers, members.pods.values()))
+        record = with_peer_tls(etcd, decision.record, trusted=trusted)
+        members.check_image(children.image(etcd, record), record)
+        await self._converge(etcd, layout.config, children.config_map(etcd, layout, record))
+        workload = await self._converge_workload(etcd, layout, record)
+        if etcd.status.observed_generation != etcd.metadata.generation:
+            claims = {each.name: each for each in workload.spec.volume_claim_templates}
+            self._warn(etcd, checks.ignored_storage(etcd, claims[layout.claim]))
+        return await members.carry_out(replace(decision, record=record), workload)
+
+    async def _converge_workload(self, etcd: Etcd, layout: Layout, record: Record) -> StatefulSet:
+        slot, wanted = layout.workload, children.stateful_set(etcd, layout, record)
         if slot.kept and children.needs_recreation(slot.kept, wanted):
             # A StatefulSet that the server refuses must not cost us the one that runs.
             with contextlib.suppress(AlreadyExists):
@@ -145,6 +191,7 @@ class EtcdReconciler(Reconciler[Etcd]):
                     f"{doomed} must be deleted, and would take its volume claims along; set its "
                     "persistentVolumeClaimRetentionPolicy.whenDeleted to Retain"
                 )
+        await upkeep.stop_rolling_updates(self.client, slot.kept)
         return await self._converge(etcd, slot, wanted)
 
     async def _converge(self, etcd: Etcd, slot: Slot[T], wanted: T) -> T:
@@ -162,18 +209,6 @@ class EtcdReconciler(Reconciler[Etcd]):
         ownership = _ownership(type(wanted))
         # Only what was claimed is taken over: the cache may have yet to see a stranger's object.
         return await self.client.apply(wanted, owner=etcd, ownership=ownership, adopt=bool(current))
-
-    async def _unstick_rollout(self, workload: StatefulSet) -> None:
-        """A rolling update waits for a broken pod, even when the new revision would mend it."""
-        latest = workload.status.update_revision
-        if not latest or workload.status.observed_generation != workload.metadata.generation:
-            return
-        for pod in await self.client.list(
-            Pod, namespace=workload.namespace, labels=_MEMBERS, owner=workload
-        ):
-            outdated = pod.metadata.labels.get("controller-revision-hash") != latest
-            if outdated and _crash_looping(pod) and not pod.deleting:
-                await self.client.delete(pod)
 
     async def _interested_in(self, obj: Resource) -> list[Request]:
         """The Etcds that may adopt `obj`, or wait for its name."""
@@ -196,7 +231,7 @@ def _concerns(etcd: Etcd, obj: Resource) -> bool:
     if obj.name in (etcd.name, *standard_names(etcd)):
         return not ownership.is_owned_by(obj, etcd)
     try:
-        selector = Selector.parse(etcd.spec.selector)
+        selector = Selector.parse(etcd.selector)
     except SelectorError:
         return False
     return ownership.is_orphan(obj, etcd) and selector.matches(obj.metadata.labels)
@@ -204,8 +239,3 @@ def _concerns(etcd: Etcd, obj: Resource) -> bool:
 
 def _etcd_of(pod: Pod) -> list[Request]:
     return [Request(pod.metadata.labels["instance"], pod.namespace)]
-
-
-def _crash_looping(pod: Pod) -> bool:
-    states = (each.state.waiting for each in pod.status.container_statuses)
-    return any(waiting and waiting.reason == "CrashLoopBackOff" for waiting in states)

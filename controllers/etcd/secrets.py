@@ -1,6 +1,8 @@
-"""Keeps the TLS Secrets from being deleted while an Etcd refers to them."""
+"""Reads the TLS Secrets, and keeps them from being deleted while an Etcd refers to them."""
 
+from controllers.etcd import children
 from controllers.etcd.models import FINALIZER, Etcd
+from controllers.etcdmembers.gateway import Credentials, MemberError
 from ctrlpy import (
     Builder,
     Client,
@@ -9,9 +11,9 @@ from ctrlpy import (
     RetryError,
     finalizers,
 )
-from ctrlpy.api.core_v1 import Secret
+from ctrlpy.api.core_v1 import Pod, Secret
 
-# The operator never holds a key.
+# No key is cached.
 _Secret = MetadataOnly.of(Secret)
 
 
@@ -19,7 +21,7 @@ def watch(builder: Builder) -> None:
     builder.references(_Secret, _names)
     builder.index(_Secret, _held)
     builder.index(Etcd, _names)
-    builder.needs(Secret, "patch")
+    builder.needs(Secret, "get", "patch")
 
 
 async def hold(client: Client, etcd: Etcd) -> None:
@@ -27,7 +29,7 @@ async def hold(client: Client, etcd: Etcd) -> None:
         secret = await client.find(_Secret, name, etcd.namespace)
         if secret is None or (secret.deleting and not finalizers.has(secret, FINALIZER)):
             state = "is being deleted" if secret else "does not exist"
-            message = f"Secret {etcd.namespace}/{name} {state}; create it, or change spec.etcd.tls"
+            message = f"Secret {etcd.namespace}/{name} {state}; create it, or name another"
             raise RetryError(message)
         helper = PatchHelper(client, secret)
         finalizers.add(secret, FINALIZER)
@@ -45,6 +47,25 @@ async def free_unused(client: Client, namespace: str, *, leaving: Etcd | None = 
             helper = PatchHelper(client, secret)
             finalizers.remove(secret, FINALIZER)
             await helper.patch()
+
+
+async def credentials(client: Client, etcd: Etcd, pod: Pod) -> Credentials | None:
+    """A Pod is called with the Secrets that it has mounted, which the spec may no longer name."""
+    ours = any(volume.name == children.CONFIG_VOLUME for volume in pod.spec.volumes)
+    volumes = pod.spec.volumes if ours else children.secret_volumes(etcd)
+    sources = {each.name.removeprefix("etcd-tls-"): each.secret for each in volumes if each.secret}
+    if "ca" not in sources:
+        return None
+
+    async def read(folder: str, key: str) -> bytes:
+        secret = await client.live.get(Secret, sources[folder].secret_name or "", etcd.namespace)
+        if key not in secret.data:
+            raise MemberError(f"{secret} has no {key}")
+        return secret.data[key]
+
+    pair = "client" if "client" in sources else "server"
+    ca = await read("ca", sources["ca"].items[0].key)
+    return Credentials(ca, await read(pair, "tls.crt"), await read(pair, "tls.key"))
 
 
 def _names(etcd: Etcd) -> set[str]:

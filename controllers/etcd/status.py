@@ -1,13 +1,33 @@
-"""An Etcd's status, as its StatefulSet shows it."""
+"""An Etcd's status, as its StatefulSet and its members show it."""
 
 from controllers.etcd.layout import size_of
 from controllers.etcd.models import Etcd, WorkloadReference
+from controllers.etcdmembers.decisions import UNREACHABLE
+from controllers.etcdmembers.upkeep import Progress
 from ctrlpy import conditions
 from ctrlpy.api.apps_v1 import StatefulSet, StatefulSetStatus
 from ctrlpy.workloads import readiness
 
+SETTLED = "Settled"
+FAILED = "Failed"
+_NOTHING_TO_DO = "no member needs to be added, removed or restarted"
 
-def report(etcd: Etcd, workload: StatefulSet | None) -> None:
+
+def has_failed(etcd: Etcd) -> bool:
+    """etcd-druid's current CRD has no lastError, so the condition says it too."""
+    settled = conditions.get(etcd, SETTLED)
+    return bool(etcd.status.last_error or (settled and settled.reason == FAILED))
+
+
+def is_in_progress(etcd: Etcd) -> bool:
+    return conditions.get(etcd, SETTLED) is not None and not conditions.is_true(etcd, SETTLED)
+
+
+def report(etcd: Etcd, workload: StatefulSet | None, progress: Progress | None = None) -> None:
+    if progress:
+        state = {"": "True", UNREACHABLE: "Unknown"}.get(progress.reason, "False")
+        reason, message = progress.reason or SETTLED, progress.message or _NOTHING_TO_DO
+        conditions.mark(etcd, SETTLED, state, reason=reason, message=message)
     status, wanted = etcd.status, etcd.spec.replicas
     seen = workload.status if workload else StatefulSetStatus()
     status.observed_generation = etcd.metadata.generation
@@ -20,12 +40,15 @@ def report(etcd: Etcd, workload: StatefulSet | None) -> None:
     status.current_replicas = seen.current_replicas or 0
     status.ready_replicas = ready = seen.ready_replicas or 0
     status.updated_replicas = updated = seen.updated_replicas or 0
-    status.ready = bool(readiness(workload)) and min(ready, updated) >= wanted
-
-    # A refused resize changes the spec, but not what a quorum is.
+    # During a resize, the quorum is not yet that of the spec.
     size = size_of(workload) or wanted
+    complete = min(ready, updated) >= wanted and wanted in (0, size)
+    status.ready = bool(readiness(workload)) and complete and not conditions.is_false(etcd, SETTLED)
+
+    # The members' own word goes first, since counting Pods takes a learner for a voter.
+    quorate = bool(progress and progress.quorate) or ready > size // 2
     for name, holds, reasons in (
-        ("Ready", ready > size // 2, ("QuorumLost", "Quorate")),
+        ("Ready", quorate, ("QuorumLost", "Quorate")),
         ("AllMembersReady", ready >= size, ("NotAllMembersReady", "AllMembersReady")),
     ):
         if wanted > 0:

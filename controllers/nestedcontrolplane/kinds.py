@@ -31,7 +31,7 @@ class ComponentStatus(Model):
     healthy: bool = False
     """Whether the phase is Ready."""
     errors: list[str] | None = None
-    """What keeps the spec from being carried out."""
+    """What keeps the spec from being carried out, or what it waits for."""
 
 
 class EtcdAddress(Model):

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
+from controllers.etcdmembers.record import Site
+
 ETCD_CLIENT_PORT = 2379
+ETCD_PEER_PORT = 2380
 API_PORT = 6443
 SERVICE_RANGE = "10.32.0.0/16"
 FIRST_SERVICE_ADDRESS = "10.32.0.1"
@@ -21,8 +24,18 @@ class Names:
     def labels(self) -> dict[str, str]:
         return {"cluster.x-k8s.io/cluster-name": self.cluster}
 
+    @property
+    def etcd_site(self) -> Site:
+        return Site(
+            namespace=self.namespace,
+            workload=self.of("etcd"),
+            service=self.of("etcd"),
+            claim_template="data",
+            peer_port=ETCD_PEER_PORT,
+        )
+
     def etcd_members(self, size: int) -> list[str]:
         return [self.of(f"etcd-{ordinal}") for ordinal in range(size)]
 
     def etcd_host(self, member: str) -> str:
-        return f"{member}.{self.of('etcd')}.{self.namespace}.svc"
+        return self.etcd_site.host(member)

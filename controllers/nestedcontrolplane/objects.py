@@ -53,14 +53,13 @@ def stateful_set(
     name: str, names: Names, component: Component, program: Program, contents: Sequence[bytes]
 ) -> StatefulSet:
     """`contents` are those of `program.files`. When one changes, the Pods are replaced."""
-    checksum = hashlib.sha256(b"\0".join(contents)).hexdigest()
     pod = core.PodSpec(
-        containers=[_container(component, program)],
+        containers=[_container(name, component, program)],
         volumes=_volumes(names, program),
         automount_service_account_token=False,
         enable_service_links=False,
     )
-    metadata = ObjectMeta(labels=_selector(component), annotations={_CHECKSUM: checksum})
+    metadata = ObjectMeta(labels=_selector(component), annotations={_CHECKSUM: checksum(contents)})
     spec = StatefulSetSpec(
         service_name=name,
         replicas=program.replicas,
@@ -77,11 +76,34 @@ def stateful_set(
     return StatefulSet(metadata=ObjectMeta(name=name, labels=names.labels), spec=spec)
 
 
+def checksum(contents: Sequence[bytes]) -> str:
+    return hashlib.sha256(b"\0".join(contents)).hexdigest()
+
+
+def checksum_of(workload: StatefulSet) -> str | None:
+    return workload.spec.template.metadata.annotations.get(_CHECKSUM)
+
+
+def container_of(workload: StatefulSet) -> core.Container:
+    return workload.spec.template.spec.containers[0]
+
+
+def runs_the_same(current: StatefulSet, wanted: StatefulSet) -> bool:
+    """Whether they agree in all that a component's spec and its Secrets decide."""
+
+    def essentials(workload: StatefulSet) -> tuple[object, ...]:
+        container = container_of(workload)
+        resources = container.resources.requests, container.resources.limits
+        return checksum_of(workload), workload.spec.replicas, container.image, resources
+
+    return essentials(current) == essentials(wanted)
+
+
 def _selector(component: Component) -> dict[str, str]:
     return {"component-name": component.name}
 
 
-def _container(component: Component, program: Program) -> core.Container:
+def _container(name: str, component: Component, program: Program) -> core.Container:
     folders = {file.suffix: file.folder for file in program.files}
     mounts = [
         core.VolumeMount(name=suffix, mount_path=folder, read_only=True)
@@ -94,7 +116,10 @@ def _container(component: Component, program: Program) -> core.Container:
         image=f"registry.k8s.io/{program.command}:{component.spec.version or program.default_tag}",
         command=[program.command],
         args=[f"--{flag}={value}" for flag, value in program.flags.items()],
-        env=[_variable(name, path) for name, path in program.pod_fields.items()],
+        env=[
+            *(_variable(variable, path) for variable, path in program.pod_fields.items()),
+            *(_setting(variable, name, key) for variable, key in program.settings.items()),
+        ],
         ports=[core.ContainerPort(name=n, container_port=p) for n, p in program.ports.items()],
         resources=component.spec.resources,
         readiness_probe=program.readiness,
@@ -106,6 +131,11 @@ def _container(component: Component, program: Program) -> core.Container:
 def _variable(name: str, field_path: str) -> core.EnvVar:
     source = core.EnvVarSource(field_ref=core.ObjectFieldSelector(field_path=field_path))
     return core.EnvVar(name=name, value_from=source)
+
+
+def _setting(name: str, config_map: str, key: str) -> core.EnvVar:
+    selector = core.ConfigMapKeySelector(name=config_map, key=key)
+    return core.EnvVar(name=name, value_from=core.EnvVarSource(config_map_key_ref=selector))
 
 
 def _volumes(names: Names, program: Program) -> list[core.Volume]:

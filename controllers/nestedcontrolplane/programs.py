@@ -8,6 +8,7 @@ from controllers.nestedcontrolplane.certificates import CERT, KEY, KUBECONFIG
 from controllers.nestedcontrolplane.names import (
     API_PORT,
     ETCD_CLIENT_PORT,
+    ETCD_PEER_PORT,
     FRONT_PROXY_USER,
     SERVICE_RANGE,
     Names,
@@ -16,7 +17,6 @@ from ctrlpy.api.core_v1 import HTTPGetAction, Probe, TCPSocketAction
 
 _ETCD_TAG = "3.6.5-0"
 _KUBERNETES_TAG = "v1.34.3"
-_ETCD_PEER_PORT = 2380
 _ETCD_METRICS_PORT = 2381
 _CONTROLLER_MANAGER_PORT = 10257
 
@@ -46,6 +46,8 @@ class Program:
     liveness: Probe | None = None
     pod_fields: Mapping[str, str] = field(default_factory=dict)
     """Environment variables, each with the path of the Pod's field that it holds."""
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """Environment variables, each with its key in the ConfigMap named as the StatefulSet is."""
     data_folder: str | None = None
     service_ports: Sequence[str] = ()
     """The ports of its Service. With none, it has no Service."""
@@ -56,12 +58,8 @@ class Program:
         return sorted({value for value in self.flags.values() if isinstance(value, File)})
 
 
-def etcd(names: Names, size: int) -> Program:
+def etcd(names: Names, size: int, tag: str | None = None) -> Program:
     host = names.etcd_host("$(HOSTNAME)")
-    peers = [
-        f"{member}=https://{names.etcd_host(member)}:{_ETCD_PEER_PORT}"
-        for member in names.etcd_members(size)
-    ]
     tls: dict[str, str | File] = {
         "client-cert-auth": "true",
         "trusted-ca-file": File("etcd", CERT),
@@ -70,32 +68,40 @@ def etcd(names: Names, size: int) -> Program:
     }
     return Program(
         command="etcd",
-        default_tag=_ETCD_TAG,
+        default_tag=tag or _ETCD_TAG,
         replicas=size,
         flags={
             "name": "$(HOSTNAME)",
             "data-dir": "/var/lib/etcd/data",
             "listen-client-urls": f"https://0.0.0.0:{ETCD_CLIENT_PORT}",
-            "listen-peer-urls": f"https://0.0.0.0:{_ETCD_PEER_PORT}",
+            "listen-peer-urls": f"https://0.0.0.0:{ETCD_PEER_PORT}",
             "listen-metrics-urls": f"http://0.0.0.0:{_ETCD_METRICS_PORT}",
             "advertise-client-urls": f"https://{host}:{ETCD_CLIENT_PORT}",
-            "initial-advertise-peer-urls": f"https://{host}:{_ETCD_PEER_PORT}",
-            "initial-cluster": ",".join(peers),
-            "initial-cluster-state": "new",
+            "initial-advertise-peer-urls": f"https://{host}:{ETCD_PEER_PORT}",
+            "initial-cluster": "$(INITIAL_CLUSTER)",
+            "initial-cluster-state": "$(INITIAL_CLUSTER_STATE)",
             "initial-cluster-token": "vc-etcd",
             **tls,
             **{f"peer-{flag}": value for flag, value in tls.items()},
         },
-        ports={"client": ETCD_CLIENT_PORT, "peer": _ETCD_PEER_PORT, "metrics": _ETCD_METRICS_PORT},
+        ports={"client": ETCD_CLIENT_PORT, "peer": ETCD_PEER_PORT, "metrics": _ETCD_METRICS_PORT},
         readiness=_get("HTTP", _ETCD_METRICS_PORT, "/health"),
         pod_fields={"HOSTNAME": "metadata.name"},
+        settings={
+            "INITIAL_CLUSTER": "initial-cluster",
+            "INITIAL_CLUSTER_STATE": "initial-cluster-state",
+        },
         data_folder="/var/lib/etcd",
         service_ports=["client", "peer"],
         headless=True,
     )
 
 
-def apiserver(replicas: int, etcd_urls: Sequence[str]) -> Program:
+def apiserver(replicas: int, etcd_urls: Sequence[str], *, drains: bool = True) -> Program:
+    # A Pod is told to stop before its Service has ceased to send it requests.
+    draining = (
+        {"shutdown-delay-duration": "5s", "shutdown-send-retry-after": "true"} if drains else {}
+    )
     return Program(
         command="kube-apiserver",
         default_tag=_KUBERNETES_TAG,
@@ -129,6 +135,7 @@ def apiserver(replicas: int, etcd_urls: Sequence[str]) -> Program:
             "requestheader-username-headers": "X-Remote-User",
             "requestheader-group-headers": "X-Remote-Group",
             "requestheader-extra-headers-prefix": "X-Remote-Extra-",
+            **draining,
         },
         ports={"api": API_PORT},
         readiness=_get("HTTPS", API_PORT, "/readyz"),

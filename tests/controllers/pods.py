@@ -156,7 +156,13 @@ class LocalPods:
 
         for each in container.env:
             source = each.value_from
-            env[each.name] = fields[source.field_ref.field_path] if source else expand(each.value)
+            if source and (reference := source.config_map_key_ref):
+                config = await self._client.get(ConfigMap, reference.name, self._namespace)
+                env[each.name] = config.data[reference.key]
+            else:
+                env[each.name] = (
+                    fields[source.field_ref.field_path] if source else expand(each.value)
+                )
         program, *args = [*container.command, *container.args, *extra_args]
         return [
             "/usr/bin/env",

@@ -78,6 +78,15 @@ def lines_of(obj):
         yield from schema_lines(title, version["schema"]["openAPIV3Schema"])
 
 
+def still_met(found):
+    """The promised lists of required fields that a shorter list now stands in for."""
+    today = dict(line.split(" requires ") for line in found if " requires " in line)
+    for line in ledger.recorded("stored"):
+        path, _, fields = line.partition(" requires ")
+        if path in today and set(today[path].split(", ")) < set(fields.split(", ")):
+            yield line
+
+
 def stored(sandbox):
     kinds = set(sandbox.kubectl("api-resources", "--verbs=list", "-oname").split())
     kinds -= {"componentstatuses", "events", "events.events.k8s.io"}
@@ -101,6 +110,7 @@ async def test_the_five_plugins_with_shards_and_webhooks(sandbox, client, operat
         await operator.settle(quiet=2)
         # On a busy machine kubectl would hold up the loop until the operator lost its Lease.
         found = await asyncio.to_thread(stored, sandbox) | SUPERSEDED
+        found |= set(still_met(found))
         assert sorted(ledger.recorded("stored") - found) == []
         return found
 

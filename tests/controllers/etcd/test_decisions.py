@@ -3,7 +3,9 @@ from datetime import UTC, datetime
 import pytest
 
 from controllers.etcd import checks, children, status
-from controllers.etcd.layout import SIZE, choose, plan
+from controllers.etcd.layout import SIZE, choose, plan, with_peer_tls
+from controllers.etcdmembers.record import Record
+from controllers.etcdmembers.upkeep import Progress
 from ctrlpy import ObjectMeta, TerminalError, manifests
 from ctrlpy.api.apps_v1 import StatefulSet
 from ctrlpy.api.core_v1 import ConfigMap
@@ -13,9 +15,13 @@ from tests.controllers.etcd.world import TLS, etcd_named, states
 def workload(replicas, size=None, **seen):
     metadata = {"name": "main", "generation": 2, "annotations": {SIZE: str(size)} if size else {}}
     state = {"observedGeneration": 2, **seen}
-    return StatefulSet.from_dict(
-        {"metadata": metadata, "spec": {"replicas": replicas}, "status": state}
-    )
+    spec = {"replicas": replicas, "template": {"spec": {"containers": [{"name": "etcd"}]}}}
+    return StatefulSet.from_dict({"metadata": metadata, "spec": spec, "status": state})
+
+
+def rendered(render, etcd, **record):
+    founding = Record(size=etcd.spec.replicas, phase="Founding")
+    return render(etcd, plan(etcd, [], [], []), founding.but(**record))
 
 
 @pytest.mark.parametrize(
@@ -40,29 +46,23 @@ def test_the_survivor_is_the_known_then_the_standard_then_the_oldest(days, kept)
 @pytest.mark.parametrize(
     ("replicas", "existing", "size"),
     [
-        (0, [], 0),
-        (3, [], 3),
-        (3, [workload(0)], 3),
+        (3, [], None),
+        (3, [workload(0)], None),
         (0, [workload(3, size=3)], 3),
         (3, [workload(7, size=3)], 3),
-        (1, [workload(0, size=3)], None),
-        (3, [workload(1)], None),
+        (1, [workload(0, size=3)], 3),
+        (3, [workload(1)], 1),
     ],
 )
-def test_the_first_size_above_zero_is_for_good(replicas, existing, size):
-    etcd = etcd_named(replicas=replicas)
-    if size is None:
-        with pytest.raises(TerminalError, match="cannot be resized"):
-            plan(etcd, [], [], existing)
-    else:
-        assert plan(etcd, [], [], existing).size == size
+def test_members_that_exist_start_at_their_own_size(replicas, existing, size):
+    found = plan(etcd_named(replicas=replicas), [], [], existing).found
+    assert (found and found.size) == size
 
 
 def test_the_config_map_remembers_the_size_and_peer_port_of_a_deleted_stateful_set():
     etcd = etcd_named(replicas=3)
-    config = children.config_map(etcd, plan(etcd, [], [], []))
-    with pytest.raises(TerminalError, match="has 3 member"):
-        plan(etcd_named(replicas=5), [], [config], [])
+    config = rendered(children.config_map, etcd)
+    assert plan(etcd_named(replicas=5), [], [config], []).found.size == 3
     with pytest.raises(TerminalError, match="each other on 2380"):
         plan(etcd_named(replicas=3, etcd={"serverPort": 99}), [], [config], [])
 
@@ -77,7 +77,7 @@ def test_settings_reach_each_members_configuration():
     server = {"quota": "1Gi", "metrics": "extensive", "serverPort": 99}
     compaction = {"autoCompactionMode": "revision", "autoCompactionRetention": "1000"}
     etcd = etcd_named(replicas=2, etcd=server, sharedConfig=compaction)
-    files = children.config_map(etcd, plan(etcd, [], [], [])).data
+    files = rendered(children.config_map, etcd).data
     expected = {
         "name": "main-1",
         "advertise-client-urls": "http://main-1.main-peer.ns.svc:2379",
@@ -106,6 +106,12 @@ def test_settings_reach_each_members_configuration():
         ({"etcd": {"quota": "-1Gi"}}, "spec.etcd.quota must be a size"),
         ({"storageCapacity": "big"}, "spec.storageCapacity: "),
         ({"etcd": {"tls": TLS | {"tlsCASecretRef": {}}}}, "needs a name"),
+        ({"etcd": {"tls": TLS, "clientUrlTls": TLS}}, "remove one of them"),
+        ({"etcd": {"authSecretRef": {"name": "root"}}}, "authSecretRef is refused"),
+        ({"etcd": {"enableGRPCGateway": False}}, "cannot be false"),
+        ({"etcd": {"snapshotCount": 0}}, "snapshotCount must be"),
+        ({"etcd": {"peerUrlTls": TLS | {"allowedCN": "x"}}}, "peerUrlTls.allowedCN is unknown"),
+        ({"securityContext": {}}, "spec.securityContext is unknown"),
     ],
 )
 def test_each_fault_names_its_field(spec, fault):
@@ -113,15 +119,80 @@ def test_each_fault_names_its_field(spec, fault):
     assert fault in found
 
 
+def test_tls_reaches_clients_and_peers_with_the_key_that_the_spec_names():
+    peers = {
+        "tlsCASecretRef": {"name": "p", "dataKey": "bundle"},
+        "serverTLSSecretRef": {"name": "q"},
+    }
+    etcd = etcd_named(etcd={"clientUrlTls": TLS, "peerUrlTls": peers})
+    text = rendered(children.config_map, etcd, peer_tls=True).data["main-0.yaml"]
+    config = manifests.parse_yaml(text, source="main-0.yaml")
+    assert [key for key, value in config.items() if "http:" in str(value)] == [
+        "listen-metrics-urls"
+    ]
+    assert config["peer-transport-security"]["client-cert-auth"] is True
+    sources = {each.name: each.secret for each in children.secret_volumes(etcd)}
+    assert [item.key for item in sources["etcd-tls-peer-ca"].items] == ["bundle"]
+
+
+@pytest.mark.parametrize(
+    ("asked", "has", "phase", "size", "trusted", "expected"),
+    [
+        (True, False, "Steady", 3, False, False),
+        (True, False, "Changing", 3, True, False),
+        (True, False, "Steady", 3, True, True),
+        (True, True, "Changing", 3, False, True),
+        (False, True, "Steady", 1, True, False),
+        (False, True, "Steady", 3, True, None),
+    ],
+)
+def test_members_listen_with_tls_once_all_can_call_with_it(
+    asked, has, phase, size, trusted, expected
+):
+    etcd = etcd_named(etcd={"peerUrlTls": TLS} if asked else {})
+    record = Record(size=size, phase=phase, peer_tls=has)
+    if expected is None:
+        with pytest.raises(TerminalError, match="cannot be removed"):
+            with_peer_tls(etcd, record, trusted=trusted)
+    else:
+        assert with_peer_tls(etcd, record, trusted=trusted).peer_tls == expected
+
+
+def test_a_resize_leaves_the_pod_template_alone():
+    before = rendered(children.stateful_set, etcd_named(replicas=3))
+    after = rendered(
+        children.stateful_set, etcd_named(replicas=5), phase="Changing", joiner=4, peers="x"
+    )
+    assert before.spec.template == after.spec.template
+
+
+def test_members_prefer_different_nodes_unless_the_spec_has_a_rule_of_its_own():
+    def affinity(**given):
+        etcd = etcd_named(schedulingConstraints={"affinity": given})
+        return rendered(children.stateful_set, etcd).spec.template.spec.affinity.to_dict()
+
+    assert affinity(nodeAffinity={}).keys() == {"nodeAffinity", "podAntiAffinity"}
+    own = {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "zone"}]}
+    assert affinity(podAntiAffinity=own) == {"podAntiAffinity": own}
+
+
+def test_the_client_service_gets_its_extras():
+    extras = {"labels": {"a": "b"}, "annotations": {"c": "d"}, "trafficDistribution": "PreferClose"}
+    service = children.service(etcd_named(etcd={"clientService": extras}), "x", headless=False)
+    assert (service.metadata.labels["a"], service.metadata.annotations) == ("b", {"c": "d"})
+    assert service.spec.traffic_distribution == "PreferClose"
+
+
 def test_every_field_without_effect_is_named():
     assert list(checks.ignored(etcd_named(etcd={"tls": TLS}))) == []
     server = {
         "defragmentationSchedule": "@daily",
-        "authSecretRef": {"name": "root"},
+        "wrapperPort": 9095,
+        "colour": "blue",
         "tls": TLS | {"tlsCASecretRef": {"name": "ca", "namespace": "elsewhere"}},
     }
     notes = checks.ignored(etcd_named(etcd=server, backup={"store": {"prefix": "p"}}))
-    fields = ("spec.backup", "defragmentationSchedule", "authSecretRef", "spec.etcd.tls")
+    fields = ("spec.backup", "defragmentationSchedule", "namespaces", "wrapperPort", "colour")
     assert all(field in note for field, note in zip(fields, notes, strict=True))
 
 
@@ -148,3 +219,10 @@ def test_status_follows_the_stateful_set(replicas, seen, ready, quorum, everyone
         quorum,
         everyone,
     )
+
+
+def test_a_learner_that_is_not_ready_is_no_loss_of_quorum():
+    etcd = etcd_named(replicas=3)
+    joining = Progress("ChangingMembers", "waiting for main-1", quorate=True)
+    status.report(etcd, workload(2, size=2, readyReplicas=1), joining)
+    assert (states(etcd)["Ready"], etcd.status.ready) == (("True", "Quorate"), False)

@@ -3,7 +3,8 @@
 from controllers.etcd.models import Etcd
 from controllers.etcd.reconciler import OPERATION
 from ctrlpy.api.apps_v1 import StatefulSet
-from ctrlpy.api.core_v1 import ConfigMap, Event, Pod, Secret, Service
+from ctrlpy.api.core_v1 import ConfigMap, Event, PersistentVolumeClaim, Pod, Secret, Service
+from ctrlpy.api.policy_v1 import PodDisruptionBudget
 from ctrlpy.testing import eventually
 from tests.controllers.etcd.world import TLS
 
@@ -140,29 +141,72 @@ async def test_after_a_failed_claim_nothing_is_created_or_deleted(world, proxy):
     assert (await world.names(ConfigMap), await world.names(Service)) == (["a", "b"], [])
 
 
-async def test_only_crash_looping_pods_of_an_old_revision_are_deleted(world, client):
+async def test_of_members_that_cannot_be_reached_only_an_outdated_one_that_is_down_is_replaced(
+    world, client
+):
     operator = await world.operate()
-    await world.etcd()
+    await world.etcd(replicas=3)
     await world.synced()
     workload = await world.get(StatefulSet)
-    for name, revision, reason, owner in (
-        ("stuck", "old", "CrashLoopBackOff", workload),
-        ("current", "new", "CrashLoopBackOff", workload),
-        ("starting", "old", "ContainerCreating", workload),
-        ("unrelated", "old", "CrashLoopBackOff", None),
+    for name, revision, ready, owner in (
+        ("main-0", "old", False, workload),
+        ("main-1", "new", False, workload),
+        ("main-2", "old", True, workload),
+        ("main-3", "old", False, None),
     ):
         labels = {"name": "etcd", "instance": "main", "controller-revision-hash": revision}
         metadata = {"name": name, "namespace": world.namespace, "labels": labels}
         spec = {"containers": [{"name": "etcd", "image": "etcd"}]}
         pod = await client.create(Pod.from_dict({"metadata": metadata, "spec": spec}), owner=owner)
-        states = [{"name": "etcd", "state": {"waiting": {"reason": reason}}}]
-        await client.patch(pod, {"status": {"containerStatuses": states}}, subresource="status")
+        status = {"conditions": [{"type": "Ready", "status": str(ready)}]}
+        await client.patch(pod, {"status": status}, subresource="status")
     await operator.settle(quiet=0.1)
-    assert "stuck" in await world.names(Pod)
+    assert "main-0" in await world.names(Pod)
     seen = {"observedGeneration": workload.metadata.generation, "updateRevision": "new"}
     await client.patch(workload, {"status": seen}, subresource="status")
     await operator.settle(quiet=0.1)
-    assert await world.names(Pod) == ["current", "starting", "unrelated"]
+    assert await world.names(Pod) == ["main-1", "main-2", "main-3"]
+
+
+async def test_an_adopted_version_is_kept_and_may_only_go_up_by_one(world):
+    async def image():
+        return (await world.get(StatefulSet)).spec.template.spec.containers[0].image
+
+    await world.operate()
+    await world.stateful_set("main", image="quay.io/coreos/etcd:v3.4.13")
+    await world.etcd()
+    await world.synced()
+    await world.edit(etcd={"image": "etcd:3.6.5-0"})
+    await world.failing("cannot skip a minor version")
+    assert await image() == "quay.io/coreos/etcd:v3.4.13"
+    await world.edit(etcd={"image": "etcd:3.5.21-0"})
+    await world.synced()
+    assert await image() == "etcd:3.5.21-0"
+
+
+async def test_an_etcd_starts_with_as_many_members_as_have_left_a_volume(world, client):
+    await world.operate()
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    metadata = {"name": "main-main-0", "namespace": world.namespace}
+    await client.create(PersistentVolumeClaim.from_dict({"metadata": metadata, "spec": spec}))
+    etcd = await world.etcd(replicas=3, selector=None)
+    await world.synced()
+    assert (await world.get(StatefulSet)).spec.replicas == 1
+    config = await world.get(ConfigMap, f"etcd-bootstrap-{etcd.metadata.uid[:6]}")
+    assert "initial-cluster-state: existing" in config.data["main-0.yaml"]
+
+
+async def test_the_quorum_has_a_disruption_budget_unless_the_user_has_made_one(world, client):
+    await world.operate()
+    await world.etcd(replicas=5)
+    await world.synced()
+    assert (await world.get(PodDisruptionBudget)).spec.min_available == 3
+    spec = {"maxUnavailable": 1, "selector": {"matchLabels": {"instance": "main"}}}
+    metadata = {"name": "mine", "namespace": world.namespace}
+    await client.create(PodDisruptionBudget.from_dict({"metadata": metadata, "spec": spec}))
+    await world.edit(annotations={"wake": "up"})
+    await world.gone(PodDisruptionBudget)
+    assert await world.names(PodDisruptionBudget) == ["mine"]
 
 
 async def test_deletion_waits_for_a_stateful_set_that_no_longer_matches(world, client):

@@ -34,7 +34,7 @@ def sandbox(request):
         yield running
 
 
-async def test_one_replica_has_four_children_and_is_ready_once_its_pod_is(
+async def test_one_replica_has_its_children_and_is_ready_once_its_pod_is(
     recorder, world, namespace, operate
 ):
     operator = await world.operate()
@@ -65,7 +65,8 @@ async def test_one_replica_has_four_children_and_is_ready_once_its_pod_is(
     await operator.settle()
     await operator.stop()
     writes = recorder.writes(by=operator)
-    for resource, count in (("services", 2), ("configmaps", 1), ("statefulsets", 1)):
+    # The second write to the ConfigMap and the StatefulSet records the image that came up.
+    for resource, count in (("services", 2), ("configmaps", 2), ("statefulsets", 2)):
         assert writes.count(("patch", resource)) == count
     await (restarted := await world.operate()).settle()
     assert recorder.writes(by=restarted) == []
@@ -206,9 +207,11 @@ async def test_foreign_objects_are_untouched_by_reconciling_and_deleting(
 
 
 async def test_a_stateful_set_that_stops_matching_is_released_and_its_name_clashes(world, client):
-    await world.operate()
+    operator = await world.operate()
     await world.etcd()
-    await world.synced()
+    await world.until(lambda etcd: etcd.status.updated_replicas)
+    # A pass that has already claimed the StatefulSet would put the label back.
+    await operator.settle()
     await client.patch(await world.get(StatefulSet), {"metadata": {"labels": {"app": "moved"}}})
     etcd = await world.failing(f"StatefulSet {world.namespace}/main holds a name")
     released = await world.get(StatefulSet)
@@ -291,7 +294,9 @@ async def test_deleting_one_of_two_etcds_keeps_its_volume_claims_and_the_shared_
     assert await world.held_secrets() == []
 
 
-async def test_three_members_stop_and_resume_but_refuse_to_become_five(sandbox, world, operate):
+async def test_members_that_cannot_be_reached_stop_and_resume_but_are_not_resized_or_restarted(
+    sandbox, world, operate
+):
     def scale(replicas):
         sandbox.kubectl("-n", world.namespace, "scale", "etcd/main", f"--replicas={replicas}")
 
@@ -308,12 +313,18 @@ async def test_three_members_stop_and_resume_but_refuse_to_become_five(sandbox, 
     scale(3)
     await world.until(lambda etcd: etcd.status.ready and etcd.status.ready_replicas == 3)
     scale(5)
-    etcd = await world.failing("has 3 member(s) and cannot be resized")
-    assert etcd.status.observed_generation == etcd.metadata.generation
+    await world.synced()
+    etcd = await world.waiting("cannot be reached (main-0 runs no container)")
     assert conditions.is_true(etcd, "Ready") and not etcd.status.ready
     workload = await world.get(StatefulSet)
     assert (workload.spec.replicas, workload.spec.template) == (3, template)
     assert await world.get(ConfigMap, config.name) == config
+
+    pods = await world.client.list(Pod, namespace=world.namespace)
+    await world.edit(replicas=3, etcd={"quota": "1Gi"})
+    etcd = await world.until(lambda etcd: etcd.status.updated_replicas == 0)
+    assert "no ready one is restarted" in conditions.get(etcd, "Settled").message
+    assert await world.client.list(Pod, namespace=world.namespace) == pods
 
 
 async def test_on_request_drift_stays_until_the_annotation_is_set(recorder, world, client):
@@ -336,10 +347,13 @@ async def test_on_request_drift_stays_until_the_annotation_is_set(recorder, worl
     assert recorder.writes(namespace=world.namespace) == [("patch", "etcds")]
 
 
+@pytest.mark.parametrize("folder", ["samples", "samples-current"])
 async def test_the_upstream_sample_runs_with_a_warning_that_it_has_no_backups(
-    sandbox, world, client
+    request, sandbox, world, client, folder
 ):
-    [sample] = manifests.load(upstream("etcd-druid/samples"))
+    if folder == "samples-current" and "upstream" in request.node.callspec.id:
+        pytest.skip("the older CRD demands a selector")
+    [sample] = manifests.load(upstream(f"etcd-druid/{folder}"))
     sample.metadata.namespace = world.namespace
     await world.operate()
     await client.create(sample)

@@ -2,7 +2,7 @@
 
 from controllers.etcd import EtcdOptions, EtcdPlugin
 from controllers.etcd.models import Etcd
-from ctrlpy import pki
+from ctrlpy import conditions, pki
 from ctrlpy.api.apps_v1 import StatefulSet
 from ctrlpy.api.core_v1 import ConfigMap, Secret, Service
 from ctrlpy.testing import eventually
@@ -23,7 +23,11 @@ def etcd_named(name="main", namespace="ns", **spec):
 
 
 def states(etcd):
-    return {each.type: (each.status, each.reason) for each in etcd.status.conditions}
+    return {
+        each.type: (each.status, each.reason)
+        for each in etcd.status.conditions
+        if each.type != "Settled"
+    }
 
 
 class World:
@@ -70,6 +74,13 @@ class World:
     async def failing(self, text, name="main"):
         return await self.until(lambda etcd: text in (etcd.status.last_error or ""), name=name)
 
+    async def waiting(self, text, name="main"):
+        def says(etcd):
+            settled = conditions.get(etcd, "Settled")
+            return settled and text in settled.message
+
+        return await self.until(says, name=name)
+
     async def edit(self, name="main", **spec):
         return await self.client.patch(await self.get(Etcd, name), {"spec": spec})
 
@@ -82,12 +93,12 @@ class World:
     async def config_map(self, name, *, owner=None):
         return await self._plant(ConfigMap, name, owner, data={"etcd.conf.yaml": "old"})
 
-    async def stateful_set(self, name, *, of="main", owner=None, **spec):
+    async def stateful_set(self, name, *, of="main", owner=None, image="old", **spec):
         """One that the Etcd `of` can keep, though its pods are all wrong."""
         labels = {"name": "etcd", "instance": of}
         probe = {"exec": {"command": ["true"]}}
         containers = [
-            {"name": "etcd", "image": "old", "args": ["--old"], "readinessProbe": probe},
+            {"name": "etcd", "image": image, "args": ["--old"], "readinessProbe": probe},
             {"name": "backup-restore", "image": "old"},
         ]
         claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}

@@ -16,7 +16,7 @@ CREATING = {"method": "POST", "path": "/secrets"}
 WRITTEN = {"secrets": "POST"} | dict.fromkeys(
     (
         *("nestedcontrolplanes", "nestedetcds", "nestedapiservers", "nestedcontrollermanagers"),
-        *("services", "statefulsets"),
+        *("services", "statefulsets", "configmaps", "poddisruptionbudgets"),
     ),
     "PATCH",
 )

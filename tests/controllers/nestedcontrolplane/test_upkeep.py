@@ -108,13 +108,13 @@ async def test_a_new_endpoint_or_authority_reaches_only_what_depends_on_it(tenan
     assert await changes_from(damage) == ({"proxy-client"}, {"apiserver"})
 
 
-async def test_etcd_keeps_its_founding_size_whatever_is_edited(tenant, operator):
+async def test_etcd_keeps_its_size_while_its_members_cannot_be_reached(tenant, operator):
     await tenant.add_component(NestedEtcd, replicas=3)
     await tenant.create(components=())
     await eventually(lambda: tenant.get(StatefulSet, "acme-etcd"))
 
     await tenant.patch(NestedEtcd, {"spec": {"replicas": 1, "version": "3.5.21-0"}})
-    await reported(tenant, NestedEtcd, "cannot resize etcd from 3 to 1")
+    await reported(tenant, NestedEtcd, "so none is added or removed")
     scale = tenant.patch(StatefulSet, {"spec": {"replicas": 5}}, "acme-etcd")
     for edit in (scale, tenant.client.delete(await tenant.get(StatefulSet, "acme-etcd"))):
         await edit
@@ -126,10 +126,34 @@ async def test_etcd_keeps_its_founding_size_whatever_is_edited(tenant, operator)
     await tenant.patch(NestedEtcd, {"spec": {"replicas": 3}})
     await operator.settle(quiet=0.1)
     status = (await tenant.get(NestedEtcd)).status
-    assert status.errors is None
     assert [(each.hostname, each.port) for each in status.addresses] == [
         (f"acme-etcd-{index}.acme-etcd.{tenant.namespace}.svc", 2379) for index in range(3)
     ]
+
+
+async def test_ready_api_servers_wait_for_etcd_before_they_get_a_renewed_certificate(
+    tenant, operator
+):
+    async def roll_out(name):
+        workload = await tenant.get(StatefulSet, name)
+        counts = dict.fromkeys(("replicas", "readyReplicas", "updatedReplicas"), 1)
+        status = {"observedGeneration": workload.metadata.generation, **counts}
+        await tenant.client.patch(workload, {"status": status}, subresource="status")
+
+    await tenant.create(components=[NestedEtcd, NestedAPIServer])
+    for name in ("acme-etcd", "acme-apiserver"):
+        await eventually(lambda name=name: tenant.get(StatefulSet, name))
+        await roll_out(name)
+    await operator.settle(quiet=0.1)
+    before = await templates(tenant)
+
+    await tenant.client.delete(await tenant.secret("etcd-client"))
+    await reported(tenant, NestedAPIServer, "acme-etcd to be up to date")
+    await operator.settle(quiet=0.1)
+    assert changed(before, await templates(tenant)) == {"etcd"}
+    await roll_out("acme-etcd")
+    await operator.settle(quiet=0.1)
+    assert changed(before, await templates(tenant)) == {"etcd", "apiserver"}
 
 
 async def test_a_replacement_component_leaves_the_running_one_alone(tenant, operator):
