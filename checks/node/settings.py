@@ -166,7 +166,10 @@ def _kubelet(rig: Rig) -> str:
 
 
 def _corefile(rig: Rig) -> str:
-    """It answers for the cluster, and says of any other name that it does not exist."""
+    """It answers for the cluster, and says of any other name that it does not exist.
+
+    Answers last 2 seconds and not kubeadm's 30, for which each new etcd member would wait.
+    """
     return f"""\
 cluster.local in-addr.arpa {{
     bind {NODE_ADDRESS}
@@ -175,7 +178,7 @@ cluster.local in-addr.arpa {{
     kubernetes {{
         kubeconfig {_quoted(rig.kubeconfig)} admin@{NODE_NAME}
         pods insecure
-        ttl 30
+        ttl 2
     }}
 }}
 . {{
