@@ -274,9 +274,10 @@ class APIServerReconciler(_ComponentReconciler[NestedAPIServer]):
         )
 
     async def _await_etcd(self, context: _Context, servers: StatefulSet) -> None:
-        """API servers that work are restarted only after etcd, which shares a certificate."""
+        """API servers are restarted only after etcd, with which they share a certificate."""
         etcd = await self._sibling(context, "etcd")
-        if etcd is None or not workloads.readiness(servers):
+        # etcd waits for a rollout that has begun, and this change may be what mends it.
+        if etcd is None or _is_rolling(servers):
             return
         # etcd's reconciler may have yet to see a renewed Secret.
         latest = objects.checksum(await context.contents(programs.etcd(context.names, 1)))

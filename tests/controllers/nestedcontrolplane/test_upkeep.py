@@ -131,9 +131,7 @@ async def test_etcd_keeps_its_size_while_its_members_cannot_be_reached(tenant, o
     ]
 
 
-async def test_ready_api_servers_wait_for_etcd_before_they_get_a_renewed_certificate(
-    tenant, operator
-):
+async def test_api_servers_wait_for_etcd_before_they_get_a_renewed_certificate(tenant, operator):
     async def roll_out(name):
         workload = await tenant.get(StatefulSet, name)
         counts = dict.fromkeys(("replicas", "readyReplicas", "updatedReplicas"), 1)
@@ -144,6 +142,9 @@ async def test_ready_api_servers_wait_for_etcd_before_they_get_a_renewed_certifi
     for name in ("acme-etcd", "acme-apiserver"):
         await eventually(lambda name=name: tenant.get(StatefulSet, name))
         await roll_out(name)
+    # A failed probe must not let them restart together with etcd.
+    servers = await tenant.get(StatefulSet, "acme-apiserver")
+    await tenant.client.patch(servers, {"status": {"readyReplicas": 0}}, subresource="status")
     await operator.settle(quiet=0.1)
     before = await templates(tenant)
 
