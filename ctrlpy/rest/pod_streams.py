@@ -64,6 +64,11 @@ async def open_channels(
             websocket = await (await connect(**options, _preload_content=False))
         try:
             yield Channels(websocket, action)
+        except BaseException:
+            # This cuts the connection. A server that is still sending may never end it in order.
+            with anyio.CancelScope(shield=True):
+                await api.rest_client.close()
+            raise
         finally:
             with anyio.move_on_after(_CLOSE_SECONDS, shield=True), suppress(*NETWORK_ERRORS):
                 await websocket.close()
