@@ -87,7 +87,8 @@ def test_every_command_and_option_is_explained():
 
 def test_the_lazy_names_are_those_that_a_type_checker_sees():
     tree = ast.parse(Path(ctrlpy.__file__).read_text())
-    block = next(node for node in tree.body if isinstance(node, ast.If))
+    conditional = (node for node in tree.body if isinstance(node, ast.If))
+    block = next(node for node in conditional if ast.unparse(node.test) == "TYPE_CHECKING")
     homes = {alias.name: node.module for node in block.body for alias in node.names}
     assert sorted(homes) == sorted(ctrlpy.__all__)
     for name, home in homes.items():
