@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from ctrlpy.codegen import extras
 from ctrlpy.codegen.errors import CodegenError
 from ctrlpy.codegen.installation import Installation
-from ctrlpy.codegen.needs import defined_crds
+from ctrlpy.codegen.needed_crds import defined_crds
 from ctrlpy.codegen.objects import new_object
 from ctrlpy.codegen.pod import pod_spec
 from ctrlpy.codegen.rbac import rbac_for

@@ -9,7 +9,7 @@ from ctrlpy.client.applying.agreement import digest, digest_annotation
 from ctrlpy.codegen.compatibility import breaking_changes
 from ctrlpy.codegen.errors import CodegenError
 from ctrlpy.codegen.fetching import CRD
-from ctrlpy.codegen.needs import definers, joint_crd, stand_in_crds
+from ctrlpy.codegen.needed_crds import definers, joint_crd, stand_in_crds
 from ctrlpy.manager.spec import OperatorSpec
 from ctrlpy.model import Resource, Unstructured
 from ctrlpy.rest import AlreadyExists, Conflict

@@ -9,7 +9,7 @@ from ctrlpy.applyset import wait_until_served
 from ctrlpy.cli.offline import describe_offline, offline_config
 from ctrlpy.codegen import CodegenError, crd_for, schemaless_crd_for
 from ctrlpy.codegen.models import models_for
-from ctrlpy.codegen.needs import defined_crds
+from ctrlpy.codegen.needed_crds import defined_crds
 from ctrlpy.testing import eventually
 from ctrlpy.webhook import ConversionWebhook
 from tests.widgets import named

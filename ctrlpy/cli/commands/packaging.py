@@ -14,7 +14,7 @@ from ctrlpy.codegen import helm
 from ctrlpy.codegen.deploy import manifests_for
 from ctrlpy.codegen.installation import Installation
 from ctrlpy.codegen.kept import KeptNames, names_in
-from ctrlpy.codegen.needs import defined_crds
+from ctrlpy.codegen.needed_crds import defined_crds
 from ctrlpy.manager.spec import OperatorSpec
 from ctrlpy.model import Unstructured
 
