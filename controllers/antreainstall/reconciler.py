@@ -1,11 +1,12 @@
 """The reconciler. Every pass renders and applies; only pod restarts depend on what changed."""
 
+import functools
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import anyio.to_thread
 
-from controllers.antreainstall import access, config, openshift, rendering, restarts, status
+from controllers.antreainstall import access, config, ipsec, openshift, rendering, restarts, status
 from controllers.antreainstall.failures import Absent, Failure, Rejected, failing_as
 from controllers.antreainstall.models import INSTALL, NAMESPACE, AntreaInstall, Network
 from controllers.antreainstall.rollout import Rollout, Sighting, assess, find_workloads
@@ -25,6 +26,10 @@ from ctrlpy.applyset import ApplySet, PruneError
 INVENTORY = "antrea-install-inventory"
 
 _IGNORED = f"Ignored: only {INSTALL} is honoured"
+_DEFAULT_KEY = (
+    f"IPsec's pre-shared key is {ipsec.PLACEHOLDER}; set psk in the Secret "
+    f"{NAMESPACE}/{ipsec.SECRET}, and restart the agents"
+)
 _NO_MANIFESTS = (
     "there is nothing to install: pass --antreainstall-manifests PATH, with Antrea's release "
     "manifest (antrea.yml) or a folder of templates"
@@ -92,16 +97,20 @@ class AntreaInstallReconciler(Reconciler[AntreaInstall]):
         filled = config.resolve(install.spec, network.spec if network else None)
         if self._manifests is None:
             raise Rejected("RenderConfigError", _NO_MANIFESTS)
+        replaced: set[str] = set()
+        render = functools.partial(rendering.render, replaced=replaced.add)
         with failing_as("RenderConfigError"):
-            objects = await anyio.to_thread.run_sync(
-                rendering.render, self._manifests, filled, dirs
-            )
+            objects = await anyio.to_thread.run_sync(render, self._manifests, filled, dirs)
         workloads = rendering.workloads_in(objects)
+        if mismatch := rendering.version_mismatch(filled.image, replaced):
+            self.events.warning(install, "ImageVersionMismatch", mismatch)
 
         with failing_as("InternalError"):
             await restarts.recover(client)
         unpruned = None
         with failing_as("ApplyObjectsError"):
+            if await ipsec.spare_key(client, objects, field_manager=self.name):
+                self.events.warning(install, "DefaultPreSharedKey", _DEFAULT_KEY)
             try:
                 await self._apply_set(network).apply(objects)
             except PruneError as error:

@@ -1,5 +1,7 @@
 """The objects to install: templates get variables, and a plain manifest is edited."""
 
+import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +19,11 @@ from controllers.antreainstall.models import (
 from ctrlpy import Resource, Unstructured, manifests
 
 _DEFAULT_IMAGE = "antrea/antrea-ubi:latest"
-_CONTAINERS = {AGENT: ("install-cni", AGENT, "antrea-ovs"), CONTROLLER: (CONTROLLER,)}
+_CONTAINERS = {
+    AGENT: ("install-cni", AGENT, "antrea-ovs", "antrea-ipsec"),
+    CONTROLLER: (CONTROLLER,),
+}
+_MINOR_VERSION = re.compile(r":v?(\d+\.\d+)[^/]*$")
 
 
 class CniDirs(NamedTuple):
@@ -37,8 +43,17 @@ def cni_dirs(operator: NetworkOperator | None) -> CniDirs:
     return CniDirs("/var/run/multus/cni/net.d", "/var/lib/cni/bin")
 
 
-def render(path: Path, config: Config, dirs: CniDirs) -> list[Unstructured]:
-    """Raises `ValueError` if the files cannot be read, or have no place for a value."""
+def render(
+    path: Path,
+    config: Config,
+    dirs: CniDirs,
+    *,
+    replaced: Callable[[str], object] = lambda image: None,
+) -> list[Unstructured]:
+    """Raises `ValueError` if the files cannot be read, or have no place for a value.
+
+    `replaced` is called with each image of a plain manifest that gives way to the config's.
+    """
     variables = {
         "AntreaAgentConfig": config.files[AGENT_KEY],
         "AntreaCNIConfig": config.files[CNI_KEY],
@@ -56,7 +71,7 @@ def render(path: Path, config: Config, dirs: CniDirs) -> list[Unstructured]:
             obj["data"] = (data if isinstance(data, dict) else {}) | config.files
         elif _is_workload(obj):
             plain_workloads.append(obj)
-            _edit_workload(obj, config.image, dirs)
+            _edit_workload(obj, config.image, dirs, replaced)
 
     objects = manifests.render(path, variables, edit_plain=edit)
     if plain_workloads and not any(map(_is_config_map, objects)):
@@ -79,6 +94,23 @@ def image_of(workload: Resource) -> str:
     return str(containers[0].get("image")) if containers else ""
 
 
+def version_mismatch(image: str, replaced: Iterable[str]) -> str | None:
+    """A warning if their tags name different minor versions. A tag such as `latest` names none."""
+    ours = _minor_version(image)
+    theirs = sorted(set(filter(None, map(_minor_version, replaced))) - {ours})
+    if not (ours and theirs):
+        return None
+    return (
+        f"spec.antreaImage is Antrea {ours}, but the manifest is for {' and '.join(theirs)}, whose "
+        f"CRDs and rights may not fit; use the manifest of {ours}, or change the image"
+    )
+
+
+def _minor_version(image: str) -> str | None:
+    found = _MINOR_VERSION.search(image.partition("@")[0])
+    return found[1] if found else None
+
+
 def _is_workload(obj: Resource) -> bool:
     return WORKLOADS.get(obj.name) == obj.kind and obj.namespace in (NAMESPACE, "")
 
@@ -89,7 +121,9 @@ def _is_config_map(obj: Resource) -> bool:
     return named and obj.namespace in (NAMESPACE, "")
 
 
-def _edit_workload(workload: Unstructured, image: str, dirs: CniDirs) -> None:
+def _edit_workload(
+    workload: Unstructured, image: str, dirs: CniDirs, replaced: Callable[[str], object]
+) -> None:
     workload.metadata.annotations["release.openshift.io/version"] = VERSION
     spec, names = workload.get("spec"), _CONTAINERS[workload.name]
     if image:
@@ -98,6 +132,7 @@ def _edit_workload(workload: Unstructured, image: str, dirs: CniDirs) -> None:
         if not ours:
             raise ValueError(f"{workload} has no container {workload.name} to take the image")
         for container in ours:
+            replaced(str(container.get("image")))
             container["image"] = image
     if workload.name != AGENT:
         return

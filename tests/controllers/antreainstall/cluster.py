@@ -2,7 +2,13 @@
 
 import shutil
 
-from controllers.antreainstall.models import INSTALL, AntreaInstall, ClusterOperator
+from controllers.antreainstall import config, rendering
+from controllers.antreainstall.models import (
+    INSTALL,
+    AntreaInstall,
+    AntreaInstallSpec,
+    ClusterOperator,
+)
 from controllers.antreainstall.plugin import SANDBOX_TEMPLATES
 from controllers.antreainstall.reconciler import INVENTORY
 from ctrlpy import Unstructured, conditions, manifests
@@ -32,6 +38,21 @@ NETWORK_SPEC = {
 
 def copy_templates(folder):
     return shutil.copytree(SANDBOX_TEMPLATES, folder / "templates")
+
+
+def ipsec_release(folder, key="changeme", field="stringData"):
+    """Writes a plain manifest in the shape of Antrea 1.14's for IPsec, and returns its path."""
+    image = "antrea/antrea-ubuntu:v1.14.1"
+    filled = config.resolve(AntreaInstallSpec.from_dict(SPEC | {"antreaImage": image}), None)
+    agent, *others = rendering.render(SANDBOX_TEMPLATES, filled, rendering.cni_dirs(None))
+    agent["spec"]["template"]["spec"]["containers"].append({"name": "antrea-ipsec", "image": image})
+    secret = named(
+        Unstructured.of("v1", "Secret"), "antrea-ipsec", SYSTEM, labels={"app": "antrea"}
+    )
+    secret["type"], secret[field] = "Opaque", {"psk": key}
+    path = folder / "antrea-ipsec.yml"
+    path.write_text(manifests.dump([agent, *others, secret]))
+    return path
 
 
 def pod_spec(workload):

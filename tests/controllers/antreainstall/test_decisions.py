@@ -239,3 +239,18 @@ def test_the_hang_timer_runs_while_the_status_stands_still():
 def test_an_unreadable_last_seen_state_counts_as_none(text):
     operator = ClusterOperator.from_dict({"metadata": {"annotations": {LAST_SEEN: text}}})
     assert last_seen(operator) == {}
+
+
+@pytest.mark.parametrize(
+    ("image", "manifest", "warns"),
+    [
+        ("antrea:v1.15.0", "antrea:v1.14.1", True),
+        ("host:5000/antrea:2.14@sha256:01", "antrea:v1.14.1_vendor.1", True),
+        ("antrea:v1.1.4", "antrea:v1.14.1", True),
+        ("mirror/antrea:v1.14.3", "antrea:v1.14.1", False),
+        ("antrea:v1.15.0", "antrea:latest", False),
+        ("10.0.0.1:5000/antrea@sha256:01", "antrea:v1.14.1", False),
+    ],
+)
+def test_only_tags_of_different_minor_versions_draw_a_warning(image, manifest, warns):
+    assert bool(rendering.version_mismatch(image, [manifest])) == warns

@@ -8,7 +8,8 @@ from controllers.antreainstall.openshift import LAST_SEEN
 from controllers.antreainstall.restarts import ANNOTATION
 from ctrlpy import Unstructured, conditions, manifests, owners
 from ctrlpy.api.apps_v1 import DaemonSet
-from ctrlpy.api.core_v1 import ConfigMap, Namespace
+from ctrlpy.api.core_v1 import ConfigMap, Event, Namespace, Secret
+from ctrlpy.applyset import ApplySet
 from ctrlpy.testing import eventually
 from tests.controllers.antreainstall.cluster import (
     AGENT,
@@ -20,10 +21,11 @@ from tests.controllers.antreainstall.cluster import (
     copy_templates,
     host_paths,
     images,
+    ipsec_release,
 )
 from tests.controllers.flavours import FLAVOURS, flavoured_sandbox
 from tests.upstream import upstream
-from tests.widgets import absent
+from tests.widgets import absent, named
 
 PLATFORMS = ("kubernetes", "openshift")
 NEW_AGENT_CONFIG = "serviceCIDR: 10.96.0.0/12\nnoSNAT: true\n"
@@ -358,3 +360,59 @@ async def test_outside_a_sandbox_the_manifests_must_be_named(cluster, start, cli
     assert await absent(client, ClusterOperator, "antrea")
     another = await client.get(AntreaInstall, "another", INSTALL.namespace)
     assert conditions.get(another, "Degraded") is None
+
+
+async def pre_shared_key(client):
+    return (await client.get(Secret, "antrea-ipsec", SYSTEM)).data["psk"]
+
+
+async def warning(cluster, reason):
+    uid = (await cluster.install()).metadata.uid
+    events = await cluster.client.list(Event, namespace=INSTALL.namespace)
+    found = (e for e in events if (e.involved_object.uid, e.reason) == (uid, reason))
+    return next((e.message for e in found if e.type == "Warning"), None)
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+async def test_the_ipsec_manifest_gets_the_image_and_spares_an_earlier_key(
+    cluster, start, client, tmp_path, platform
+):
+    earlier = named(Secret, "antrea-ipsec", SYSTEM, labels={"app": "antrea"})
+    earlier.data = {"psk": b"earlier"}
+    await client.create(earlier)
+    operator = await start(manifests=ipsec_release(tmp_path))
+    await cluster.create_for(platform, antreaImage="antrea:v1.15.0")
+    await cluster.reaches(Degraded="False")
+
+    assert images(await cluster.agent(), await cluster.controller()) == ["antrea:v1.15.0"] * 5
+    assert [r for r in await cluster.requests_of_a_further_pass(operator) if r.is_write] == []
+    assert await pre_shared_key(client) == b"earlier"
+    message = await eventually(lambda: warning(cluster, "ImageVersionMismatch"))
+    assert "is Antrea 1.15, but the manifest is for 1.14" in message
+    assert not await warning(cluster, "DefaultPreSharedKey")
+
+
+async def test_only_a_real_key_in_the_manifest_replaces_the_pre_shared_key(
+    cluster, start, client, tmp_path, monkeypatch
+):
+    operator = await installed(cluster, start, manifests=ipsec_release(tmp_path))
+    assert await pre_shared_key(client) == b"changeme"
+    await eventually(lambda: warning(cluster, "DefaultPreSharedKey"))
+
+    apply = ApplySet.apply
+
+    async def rotate_and_apply(self, objects):
+        secret = named(Secret, "antrea-ipsec", SYSTEM)
+        await client.patch(secret, {"stringData": {"psk": "rotated"}})
+        monkeypatch.setattr(ApplySet, "apply", apply)
+        await apply(self, objects)
+
+    monkeypatch.setattr(ApplySet, "apply", rotate_and_apply)
+    await cluster.requests_of_a_further_pass(operator)
+    assert await pre_shared_key(client) == b"rotated"
+
+    for given in (("given", "stringData"), ("Y2hhbmdlbWU=", "data")):
+        ipsec_release(tmp_path, *given)
+        await cluster.requests_of_a_further_pass(operator)
+        assert await pre_shared_key(client) == b"given"
+    assert [r for r in await cluster.requests_of_a_further_pass(operator) if r.is_write] == []
