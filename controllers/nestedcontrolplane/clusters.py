@@ -1,8 +1,6 @@
 """Cluster API's Cluster, reduced to the fields that its two versions share."""
 
-from controllers.nestedcontrolplane.kinds import NestedControlPlane
 from ctrlpy import Client, Model, Resource, owners
-from ctrlpy.api.core_v1 import ObjectReference
 
 _GROUP = "cluster.x-k8s.io"
 _PAUSED = "cluster.x-k8s.io/paused"
@@ -13,10 +11,24 @@ class Endpoint(Model):
     port: int = 0
 
 
+class Reference(Model):
+    """It has `apiGroup` in v1beta2, and `apiVersion` in v1beta1."""
+
+    api_group: str = ""
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+
+    @property
+    def group(self) -> str:
+        return self.api_group or self.api_version.rpartition("/")[0]
+
+
 class ClusterSpec(Model):
     paused: bool = False
     control_plane_endpoint: Endpoint = Endpoint()
-    control_plane_ref: ObjectReference | None = None
+    control_plane_ref: Reference | None = None
+    infrastructure_ref: Reference | None = None
 
 
 class Cluster(Resource, group=_GROUP, version="v1beta2"):
@@ -27,6 +39,14 @@ class Cluster(Resource, group=_GROUP, version="v1beta2"):
         endpoint = self.spec.control_plane_endpoint
         return endpoint if endpoint.host and endpoint.port else None
 
+    def names(self, kind: type[Resource]) -> str | None:
+        """The name of its control plane or infrastructure, whichever is of this kind."""
+        wanted = kind.definition.gvk
+        for reference in (self.spec.control_plane_ref, self.spec.infrastructure_ref):
+            if reference and (reference.group, reference.kind) == (wanted.group, wanted.kind):
+                return reference.name or None
+        return None
+
 
 class ClusterV1beta1(Cluster, version="v1beta1"):
     pass
@@ -35,14 +55,14 @@ class ClusterV1beta1(Cluster, version="v1beta1"):
 CLUSTER_VERSIONS: list[type[Cluster]] = [Cluster, ClusterV1beta1]
 
 
-def cluster_name(plane: NestedControlPlane) -> str | None:
-    reference = owners.find(plane, group=_GROUP, kind="Cluster")
+def cluster_name(obj: Resource) -> str | None:
+    reference = owners.find(obj, group=_GROUP, kind="Cluster")
     return reference.name if reference else None
 
 
-async def cluster_of(client: Client, plane: NestedControlPlane) -> Cluster | None:
-    name, kind = cluster_name(plane), await client.served(*CLUSTER_VERSIONS)
-    return await client.find(kind, name, plane.namespace) if name and kind else None
+async def cluster_of(client: Client, obj: Resource) -> Cluster | None:
+    name, kind = cluster_name(obj), await client.served(*CLUSTER_VERSIONS)
+    return await client.find(kind, name, obj.namespace) if name and kind else None
 
 
 def is_paused(cluster: Cluster | None, *objects: Resource) -> bool:

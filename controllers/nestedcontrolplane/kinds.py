@@ -1,14 +1,20 @@
-"""NestedControlPlane and its three components."""
+"""NestedControlPlane, its three components, and NestedCluster.
+
+Cluster API's contract v1beta2 reads `status.initialization`, which older CRDs lack. Our CRDs give
+it a default, so an object that is read without it cannot hold it, and is not patched in every pass.
+"""
 
 from typing import Annotated, Any
 
-from ctrlpy import Column, Model, Resource
+from ctrlpy import Column, Model, Resource, Schema
 from ctrlpy.api.core_v1 import ObjectReference, ResourceRequirements
 from ctrlpy.conditions import SeverityCondition
 
 GROUP = "controlplane.cluster.x-k8s.io"
 
 _CATEGORIES = ("capi", "capn")
+_CONTRACTS = {"cluster.x-k8s.io/v1beta1": "v1alpha4", "cluster.x-k8s.io/v1beta2": "v1alpha4"}
+"""For each of its contracts, Cluster API looks up a kind's version in these labels of the CRD."""
 _AGE = Column("Age", path=".metadata.creationTimestamp", type="date")
 
 
@@ -96,17 +102,28 @@ class ControlPlaneSpec(Model):
     """A NestedControllerManager in this namespace. Only the name is read."""
 
 
+class ControlPlaneInitialization(Model):
+    control_plane_initialized: bool | None = None
+    """The same as `status.initialized`."""
+
+
 class ControlPlaneStatus(Model):
     ready: Annotated[bool, Column("Ready")] = False
     """Follows the condition Ready."""
     initialized: bool = False
     """True from the first time that the API server was ready."""
+    initialization: Annotated[ControlPlaneInitialization | None, Schema(default={})] = None
     conditions: list[SeverityCondition] = []
 
 
 @_AGE
 class NestedControlPlane(
-    Resource, group=GROUP, version="v1alpha4", short_names=["ncp"], categories=_CATEGORIES
+    Resource,
+    group=GROUP,
+    version="v1alpha4",
+    short_names=["ncp"],
+    categories=_CATEGORIES,
+    crd_labels=_CONTRACTS,
 ):
     """A Cluster's control plane, run as Pods in this namespace."""
 
@@ -117,3 +134,39 @@ class NestedControlPlane(
         references = (self.spec.etcd, self.spec.apiserver, self.spec.controller_manager)
         reference = references[COMPONENT_KINDS.index(kind)]
         return (reference.name or None) if reference else None
+
+
+class APIEndpoint(Model):
+    host: str
+    port: int
+
+
+class InfrastructureSpec(Model):
+    control_plane_endpoint: APIEndpoint | None = None
+    """Cluster API copies it to a Cluster that has none."""
+
+
+class InfrastructureInitialization(Model):
+    provisioned: bool | None = None
+    """The same as `status.ready`."""
+
+
+class InfrastructureStatus(Model):
+    ready: Annotated[bool, Column("Ready")] = False
+    """True from the first time that the control plane was ready, or needed this endpoint."""
+    initialization: Annotated[InfrastructureInitialization | None, Schema(default={})] = None
+
+
+@_AGE
+class NestedCluster(
+    Resource,
+    group="infrastructure.cluster.x-k8s.io",
+    version="v1alpha4",
+    short_names=["nc"],
+    categories=_CATEGORIES,
+    crd_labels=_CONTRACTS,
+):
+    """The infrastructure of a Cluster whose control plane is nested. It provisions nothing."""
+
+    spec: InfrastructureSpec = InfrastructureSpec()
+    status: InfrastructureStatus = InfrastructureStatus()

@@ -9,7 +9,8 @@ from controllers.nestedcontrolplane.components import (
     ControllerManagerReconciler,
     EtcdReconciler,
 )
-from controllers.nestedcontrolplane.kinds import COMPONENT_KINDS, NestedControlPlane
+from controllers.nestedcontrolplane.infrastructure import InfrastructureReconciler
+from controllers.nestedcontrolplane.kinds import COMPONENT_KINDS, NestedCluster, NestedControlPlane
 from controllers.nestedcontrolplane.reconciler import ControlPlaneReconciler
 from controllers.nestedcontrolplane.stand_in import ClusterApiStandIn
 from ctrlpy import Manager, Plugin, Reconciler
@@ -17,7 +18,7 @@ from ctrlpy import Manager, Plugin, Reconciler
 
 class NestedControlPlanePlugin(Plugin):
     name = "nestedcontrolplane"
-    defines = (NestedControlPlane, *COMPONENT_KINDS)
+    defines = (NestedControlPlane, *COMPONENT_KINDS, NestedCluster)
     uses = (CLUSTER_VERSIONS,)
 
     def setup(self, manager: Manager) -> None:
@@ -25,6 +26,7 @@ class NestedControlPlanePlugin(Plugin):
         manager.add(EtcdReconciler())
         manager.add(APIServerReconciler())
         manager.add(ControllerManagerReconciler())
+        manager.add(InfrastructureReconciler())
 
     def stand_ins(self) -> Sequence[Reconciler[Any]]:
         return [ClusterApiStandIn()]

@@ -4,7 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from controllers.nestedcontrolplane.kinds import Component, NestedAPIServer, NestedControlPlane
+from controllers.nestedcontrolplane.kinds import (
+    Component,
+    ControlPlaneInitialization,
+    NestedAPIServer,
+    NestedControlPlane,
+)
 from ctrlpy import conditions, owners
 
 CONDITIONS = ("Ready", "Available", "CertificatesAvailable")
@@ -27,8 +32,14 @@ def report(
     has_endpoint: bool,
     failure: Failure | None = None,
 ) -> None:
-    if not _awaited(plane, NestedAPIServer, components[NestedAPIServer]):
-        plane.status.initialized = True
+    status = plane.status
+    serves = not _awaited(plane, NestedAPIServer, components[NestedAPIServer])
+    initializes = serves and not status.initialized
+    status.initialized |= initializes
+    if initializes or status.initialization is not None:
+        status.initialization = ControlPlaneInitialization(
+            control_plane_initialized=status.initialized
+        )
     certificates: _Problem | None = None
     if failure and failure.step == "certificates":
         certificates = "CertificatesGenerationFailed", "Warning", failure.message

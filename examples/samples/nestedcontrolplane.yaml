@@ -1,5 +1,5 @@
 # A tenant's control plane, run as Pods. In a real installation Cluster API makes the Cluster the
-# owner of the control plane that it names; in a sandbox, a stand-in does.
+# owner of the two objects that it names; in a sandbox, a stand-in does.
 apiVersion: v1
 kind: Namespace
 metadata: {name: tenants}
@@ -13,6 +13,15 @@ spec:
     apiGroup: controlplane.cluster.x-k8s.io
     kind: NestedControlPlane
     name: acme
+  infrastructureRef:
+    apiGroup: infrastructure.cluster.x-k8s.io
+    kind: NestedCluster
+    name: acme
+---
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha4
+kind: NestedCluster
+metadata: {name: acme, namespace: tenants}
+spec: {}
 ---
 apiVersion: controlplane.cluster.x-k8s.io/v1alpha4
 kind: NestedControlPlane

@@ -23,6 +23,7 @@ def test_the_demo_settles_every_sample_and_warns_of_nothing_in_our_code():
     states = {(controller, name): state for controller, _, name, state in rows}
     assert states["clusterset", "production"] == "Picked 1 of 3: fleet/berlin"
     settled = {"etcd": "Ready", "nestedcontrolplane": "Ready", "antreainstall": "Available"}
+    settled["nestedcluster"] = "Ready"
     for controller, word in (
         settled | dict.fromkeys(["worker", "controlplane"], "Create succeeded")
     ).items():

@@ -21,6 +21,8 @@ SIMULATED = ("sandbox-resource-manager", "Update")
 RESOURCE_MANAGER = "resources.gardener.cloud/gardener-resource-manager"
 MACHINE_MANAGER = "machine-controller-manager"
 ROLLED = re.compile(rf"/(pods|replicasets|endpoints|endpointslices)/[^/]+/{MACHINE_MANAGER}\b")
+# The only objects that today's code may add are the CRDs of kinds that a release did not have.
+NEW_KINDS = ("/customresourcedefinitions/nestedclusters.infrastructure.cluster.x-k8s.io",)
 EXTENSIONS = {
     *("BackupBucket", "BackupEntry", "ControlPlane", "DNSRecord", "Extension"),
     *("Infrastructure", "OperatingSystemConfig", "Worker"),
@@ -125,7 +127,8 @@ async def test_what_a_release_stored_is_taken_over_as_it_is_and_can_be_deleted(
         found = await now()
         before, after = lasting(stored), lasting(found)
         expect_corrections(before, after)
-        assert sorted(after.keys() ^ before.keys()) == []
+        added = {key for key in after if key.endswith(NEW_KINDS)}
+        assert sorted(after.keys() ^ (before.keys() | added)) == []
         changed = [key for key in before if after[key] != before[key]]
         assert {key: after[key] for key in changed} == {key: before[key] for key in changed}
         for key, obj in stored.items():

@@ -7,6 +7,7 @@ from controllers.nestedcontrolplane.certificates import ADMIN
 from controllers.nestedcontrolplane.clusters import Cluster
 from controllers.nestedcontrolplane.kinds import (
     NestedAPIServer,
+    NestedCluster,
     NestedControllerManager,
     NestedControlPlane,
     NestedEtcd,
@@ -93,6 +94,23 @@ class Tenant:
         spec = {f: {"name": name} for f, name in zip(fields, COMPONENTS.values(), strict=True)}
         return await self._add(NestedControlPlane, "plane", spec, cluster)
 
+    async def add_infrastructure(self, cluster, **spec):
+        return await self._add(NestedCluster, "infra", spec, cluster)
+
+    async def name_both(self):
+        """Make the Cluster refer to the control plane and to the infrastructure."""
+        spec = {
+            field: {"apiGroup": gvk.group, "kind": gvk.kind, "name": name}
+            for field, gvk, name in (
+                ("controlPlaneRef", NestedControlPlane.definition.gvk, "plane"),
+                ("infrastructureRef", NestedCluster.definition.gvk, "infra"),
+            )
+        }
+        return await self.patch(Cluster, {"spec": spec})
+
+    async def is_provisioned(self):
+        return (await self.get(NestedCluster)).status.ready
+
     async def add_component(self, kind, *, name=None, owner=None, **spec):
         return await self._add(kind, name or COMPONENTS[kind], spec, owner)
 
@@ -107,7 +125,7 @@ class Tenant:
         return authority
 
     async def get(self, kind, name=None):
-        names = {Cluster: "acme", NestedControlPlane: "plane", **COMPONENTS}
+        names = {Cluster: "acme", NestedControlPlane: "plane", NestedCluster: "infra", **COMPONENTS}
         return await self.client.get(kind, name or names[kind], self.namespace)
 
     async def patch(self, kind, patch, name=None):

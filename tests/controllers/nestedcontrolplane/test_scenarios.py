@@ -11,6 +11,7 @@ from controllers.nestedcontrolplane import NestedControlPlanePlugin
 from controllers.nestedcontrolplane.clusters import Cluster, ClusterV1beta1
 from controllers.nestedcontrolplane.kinds import (
     NestedAPIServer,
+    NestedCluster,
     NestedControllerManager,
     NestedControlPlane,
     NestedEtcd,
@@ -69,9 +70,11 @@ def sent(sandbox, namespace):
 async def running(tenant, start, operate):
     """The operator of a control plane that is ready."""
     await tenant.create()
+    await tenant.add_infrastructure(await tenant.name_both())
     operator = await start()
     await operate(NodeStandIn())
     await tenant.reaches("Ready", "True")
+    await eventually(tenant.is_provisioned)
     return operator
 
 
@@ -162,6 +165,8 @@ async def test_losing_the_api_server_ends_ready_but_not_initialized(tenant, runn
     assert (status.ready, status.initialized) == (False, True)
     server = (await tenant.get(NestedAPIServer)).status
     assert (server.phase, server.healthy) == ("Unready", False)
+    await running.settle(quiet=0.1)
+    assert await tenant.is_provisioned()
 
     await set_pod_ready("True")
     await tenant.reaches("Ready", "True")
@@ -297,7 +302,7 @@ async def test_a_converged_control_plane_costs_no_request(tenant, running, start
     before = sent()
     assert before
 
-    for kind in (NestedControlPlane, *COMPONENTS):
+    for kind in (NestedControlPlane, NestedCluster, *COMPONENTS):
         await tenant.patch(kind, {"metadata": {"annotations": {"again": "please"}}})
     await running.settle()
     await running.stop()
@@ -335,3 +340,25 @@ async def test_the_cluster_is_read_as_v1beta1_where_that_is_all_there_is(
     await operate(NodeStandIn())
     await tenant.patch(ClusterV1beta1, {"spec": {"paused": False}}, "acme")
     await tenant.reaches("Ready", "True")
+
+
+async def test_the_infrastructure_waits_for_its_cluster_and_the_control_plane(
+    tenant, start, operate
+):
+    await tenant.create()
+    cluster = await tenant.name_both()
+    await tenant.add_infrastructure(cluster, controlPlaneEndpoint=ENDPOINT)
+    operator = await start()
+    await tenant.reaches("Ready", "False", "WaitingForComponents")
+    await operator.settle(quiet=0.1)
+    assert not await tenant.is_provisioned()
+
+    managed_by = "cluster.x-k8s.io/managed-by"
+    await tenant.patch(NestedCluster, {"metadata": {"annotations": {PAUSED: ""}}})
+    await operate(NodeStandIn())
+    await tenant.reaches("Ready", "True")
+    for annotations in ({PAUSED: None, managed_by: "someone"}, {managed_by: None}):
+        await operator.settle(quiet=0.1)
+        assert not await tenant.is_provisioned()
+        await tenant.patch(NestedCluster, {"metadata": {"annotations": annotations}})
+    await eventually(tenant.is_provisioned)

@@ -13,7 +13,7 @@ from controllers.nestedcontrolplane.kinds import (
     NestedEtcd,
 )
 from controllers.nestedcontrolplane.names import Names
-from ctrlpy import owners, pki
+from ctrlpy import pki
 from ctrlpy.api.apps_v1 import StatefulSet
 from ctrlpy.api.core_v1 import Event, Secret
 from ctrlpy.testing import eventually
@@ -217,15 +217,3 @@ async def test_a_paused_control_plane_is_not_finalized(tenant, operator):
     await tenant.patch(NestedControlPlane, {"metadata": {"annotations": None}})
     await operator.settle(quiet=0.1)
     assert await tenant.client.find(NestedControlPlane, "plane", tenant.namespace) is None
-
-
-async def test_the_stand_in_makes_the_cluster_the_owner(tenant, operate):
-    plugin = NestedControlPlanePlugin()
-    await operate(plugin, *plugin.stand_ins())
-    await tenant.add_plane(None)
-    await tenant.add_cluster(endpoint=None)
-    reference = {"kind": "NestedControlPlane", "name": "plane"}
-    cluster = await tenant.patch(Cluster, {"spec": {"controlPlaneRef": reference}})
-
-    await tenant.reaches("CertificatesAvailable", "True")
-    assert owners.is_controlled_by(await tenant.plane(), cluster)
