@@ -4,6 +4,7 @@ Each peer is a folder here with a go.mod, whose `tool` line names the program.
 """
 
 import os
+import shutil
 from pathlib import Path
 
 from checks.node.cache import cached
@@ -27,5 +28,22 @@ def program(peer: str) -> Path:
         static = {**os.environ, "CGO_ENABLED": "0"}
         run("nice", "go", "build", *_FLAGS, "-o", folder / peer, "tool", cwd=source, env=static)
 
-    pins = [(source / name).read_bytes() for name in ("go.mod", "go.sum")]
-    return cached(f"peer-{peer}", (_FLAGS, pins), fill) / peer
+    return cached(f"peer-{peer}", (_FLAGS, _pins(peer)), fill) / peer
+
+
+def files(peer: str) -> Path:
+    """A copy of the folder of the peer's main package, where some keep their manifests."""
+
+    def fill(folder: Path) -> None:
+        package = run("go", "list", "-f", "{{.Dir}}", "tool", cwd=_HERE / peer).splitlines()[-1]
+        # Go's own copy is read-only, and the cache must stay easy to delete.
+        for path in filter(Path.is_file, Path(package).rglob("*")):
+            copy = folder / path.relative_to(package)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+
+    return cached(f"peer-files-{peer}", _pins(peer), fill)
+
+
+def _pins(peer: str) -> list[bytes]:
+    return [(_HERE / peer / name).read_bytes() for name in ("go.mod", "go.sum")]

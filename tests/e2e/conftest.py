@@ -11,8 +11,9 @@ from checks.node.rig import Rig
 from tests.e2e.images import Images
 from tests.e2e.programs import Program
 
-# These start rigs of their own, which cannot be done inside a rig.
-collect_ignore = ["host"]
+# The tests in host start rigs of their own, which cannot be done inside a rig. Those in peers
+# belong to `nox -s peers`.
+collect_ignore = ["host", "peers"]
 
 
 def pytest_addoption(parser):
