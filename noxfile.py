@@ -64,6 +64,10 @@ def peers(session: nox.Session) -> None:
     session.run("python", "-m", "compileall", "-q", "ctrlpy", "controllers", "checks")
     session.run("pytest", "--override-ini=testpaths=tests/peers", *session.posargs)
     if not session.posargs:
+        # Nothing can be downloaded or cached inside the rig.
+        session.run("python", "-m", "checks.peers", "cluster-api")
+        on_the_node = ("python", "-m", "checks.node", "run", "pytest", "tests/e2e/peers")
+        session.run(*on_the_node, interrupt_timeout=180)
         scenarios = ("pytest", "-q", "tests/controllers/providerlocal")
         session.run(*scenarios, env={"CRD_FLAVOURS": "current"})
         # Gardener v1.71 needs Kubernetes 1.27 or older, and conda-forge has no 1.26 or 1.27.

@@ -12,5 +12,6 @@ if __name__ == "__main__":
     try:
         for name in sys.argv[1:] or known:
             print(peers.program(name))
+            peers.files(name)
     except RigError as error:
         sys.exit(str(error))
