@@ -21,6 +21,8 @@ _MANAGED_ELSEWHERE = "cluster.x-k8s.io/managed-by"
 
 class InfrastructureReconciler(Reconciler[NestedCluster]):
     name = "nestedcluster"
+    # It has too little work to share, and the layout of the shards stays that of the first release.
+    shardable = False
 
     def setup(self, builder: Builder) -> None:
         builder.index(NestedCluster, _owning_cluster)
