@@ -97,7 +97,7 @@ async def test_the_sample_is_adopted_becomes_available_and_is_deleted(
     kubectl("delete", TENANTS, "cluster/acme", "--timeout=120s")
 
     def nothing_is_left():
-        kinds = "capn,secrets,services,statefulsets,pods"
+        kinds = "capn,secrets,services,statefulsets,poddisruptionbudgets,pods"
         assert [(each["kind"], each["metadata"]["name"]) for each in get(kinds)["items"]] == []
 
     await eventually(nothing_is_left, timeout=120, interval=1)
