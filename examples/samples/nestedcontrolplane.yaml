@@ -34,7 +34,11 @@ spec:
 apiVersion: controlplane.cluster.x-k8s.io/v1alpha4
 kind: NestedEtcd
 metadata: {name: acme-store, namespace: tenants}
-spec: {replicas: 3}
+spec:
+  replicas: 3
+  # Without a request of its own, etcd starves on a busy node while the API servers start.
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
 ---
 apiVersion: controlplane.cluster.x-k8s.io/v1alpha4
 kind: NestedAPIServer
