@@ -13,8 +13,17 @@ from controllers.antreainstall.models import (
 )
 from controllers.antreainstall.reconciler import AntreaInstallReconciler
 from ctrlpy import Manager, Options, Plugin
+from ctrlpy.api.core_v1 import Toleration
 
 SANDBOX_TEMPLATES = Path(__file__).parent / "templates"
+
+_TAINTS_OF_A_NEW_CLUSTER = (
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/network-unavailable",
+    "node.cloudprovider.kubernetes.io/uninitialized",
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/master",
+)
 
 
 class AntreaInstallOptions(Options):
@@ -30,5 +39,11 @@ class AntreaInstallPlugin(Plugin[AntreaInstallOptions]):
     uses = (Network, NetworkOperator, ClusterOperator)
 
     def setup(self, manager: Manager) -> None:
+        # Only NoSchedule, so that the Pod still leaves a node that has failed or is drained.
+        tolerations = [
+            Toleration(key=key, operator="Exists", effect="NoSchedule")
+            for key in _TAINTS_OF_A_NEW_CLUSTER
+        ]
+        manager.pod_needs(host_network=True, tolerations=tolerations)
         path = self.options.manifests or (SANDBOX_TEMPLATES if manager.in_sandbox else None)
         manager.add(AntreaInstallReconciler(path, rollout_timeout=self.options.rollout_timeout))
