@@ -1,6 +1,5 @@
 """ManagedResources: manifests in a Secret, which Gardener's resource manager deploys."""
 
-import contextlib
 from collections.abc import Iterable, Mapping
 
 from controllers.providerlocal.contract import Waiting
@@ -10,7 +9,6 @@ from ctrlpy import (
     Client,
     KeepUnknown,
     Model,
-    NotFound,
     ObjectMeta,
     Resource,
     conditions,
@@ -97,8 +95,7 @@ async def keep_objects(client: Client, name: str, namespace: str) -> None:
     """Make a later removal leave the deployed objects in place."""
     resource = await client.find(ManagedResource, name, namespace)
     if resource and not resource.spec.keep_objects:
-        with contextlib.suppress(NotFound):
-            await client.patch(resource, {"spec": {"keepObjects": True}})
+        await client.patch(resource, {"spec": {"keepObjects": True}})
 
 
 async def remove(

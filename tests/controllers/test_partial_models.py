@@ -9,8 +9,8 @@ from ctrlpy.codegen import crd_for
 from tests.surface.reference import plugins
 from tests.upstream import upstream
 
-STILL_DEMANDED = {"Etcd.spec", "Etcd.spec.selector"}
-"""Known faults. An object without one of these gets the Warning Event DecodeFailed."""
+STILL_DEMANDED = {"Etcd.spec"}
+"""An Etcd without a spec names nothing to run, so it gets the Warning Event DecodeFailed."""
 
 
 @functools.cache
