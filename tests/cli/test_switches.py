@@ -82,10 +82,8 @@ def manager_of(result):
 
 def test_controllers_runnables_and_webhooks_are_disabled_by_name(invoke):
     everything = manager_of(invoke("--disable-controllers="))
-    assert (len(runtime_of(everything).controllers), runtime_of(everything).leaders_runnables) == (
-        2,
-        [beat],
-    )
+    assert len(runtime_of(everything).controllers) == 2
+    assert [supervised.args for supervised in runtime_of(everything).leaders_runnables] == [(beat,)]
     some = manager_of(
         invoke("--disable-controllers=healthcheck,heartbeat", "--disable-webhooks", "stamp")
     )
@@ -119,7 +117,8 @@ def test_concurrency_is_set_for_one_controller(invoke, args):
         ("--leader-election=perhaps", "--leader-election takes true or false"),
         ("--leader-election-resource-lock=endpoints", "'leases'"),
         ("--leader-elect-lease-duration=15", "a duration such as 15s, 500ms or 1m30s, not '15'"),
-        ("--leader-elect-retry-period=-2s", "a duration such as"),
+        ("--leader-elect-retry-period=soon", "a duration such as"),
+        ("--leader-elect-retry-period=-2s", "--leader-elect-retry-period (-2s) must be above zero"),
         ("--leader-elect-retry-period=0s", "--leader-elect-retry-period (0s) must be above zero"),
         ("--leader-elect-renew-deadline=1m", "(60s), and that below --leader-elect-lease-duration"),
         ("--webhook-config-mode=pigeon", "url-service"),

@@ -92,7 +92,9 @@ async def test_a_task_starts_again_if_its_namespace_returns_during_its_clean_up(
     await eventually(lambda: log == ["start", "stop", "start"], timeout=10)
 
 
-async def test_nothing_that_a_task_raises_ends_the_manager(client, namespace, operate):
+async def test_nothing_that_a_task_raises_ends_the_manager(client, namespace, operate, caplog):
+    # A worker of pytest cannot hand on a captured log that holds a lone surrogate.
+    caplog.set_level("CRITICAL", logger="tests")
     left = {"task": list(ODD), "periodic": list(ODD)}
 
     def setup(builder):
