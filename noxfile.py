@@ -10,6 +10,9 @@ import nox
 nox.options.default_venv_backend = "none"
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
+# Tests mostly wait for servers, so more workers than cores pay off. The order is conftest.py's.
+_IN_PARALLEL = ("--numprocesses=4", "--dist=loadfile", "--no-loadscope-reorder")
+
 
 @nox.session
 def lint(session: nox.Session) -> None:
@@ -41,9 +44,7 @@ def tests(session: nox.Session) -> None:
     """Run the tests. Arguments after `--` go to pytest."""
     # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile these again.
     session.run("python", "-m", "compileall", "-q", "ctrlpy", "controllers")
-    # Tests mostly wait for servers, so more workers than cores pay off. The order is conftest.py's.
-    parallel = ["--numprocesses=4", "--dist=loadfile", "--no-loadscope-reorder"]
-    session.run("pytest", *(session.posargs or ["-q", *parallel]))
+    session.run("pytest", *(session.posargs or ["-q", *_IN_PARALLEL]))
 
 
 @nox.session(default=False)
@@ -68,11 +69,15 @@ def peers(session: nox.Session) -> None:
         session.run("python", "-m", "checks.peers", "cluster-api")
         on_the_node = ("python", "-m", "checks.node", "run", "pytest", "tests/e2e/peers")
         session.run(*on_the_node, interrupt_timeout=180)
-        scenarios = ("pytest", "-q", "tests/controllers/providerlocal")
-        session.run(*scenarios, env={"CRD_FLAVOURS": "current"})
+        scenarios = ("pytest", "-q", *_IN_PARALLEL)
+        session.run(
+            *scenarios, "-k=upstream", "tests/controllers", env={"CRD_FLAVOURS": "upstream"}
+        )
+        with_newer_crds = ("tests/controllers/providerlocal", "tests/controllers/etcd")
+        session.run(*scenarios, "-k=current", *with_newer_crds, env={"CRD_FLAVOURS": "current"})
         # Gardener v1.71 needs Kubernetes 1.27 or older, and conda-forge has no 1.26 or 1.27.
         oldest = {"CRD_FLAVOURS": "upstream", "CTRLPY_KUBERNETES_VERSION": "1.25"}
-        session.run(*scenarios, env=oldest)
+        session.run(*scenarios, "tests/controllers/providerlocal", env=oldest)
 
 
 @nox.session(default=False)

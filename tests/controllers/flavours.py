@@ -1,6 +1,6 @@
-"""Each plugin's scenarios run twice: on the upstream project's CRDs, and on our generated ones.
+"""Each plugin's scenarios run on our generated CRDs, and in `nox -s peers` on upstream's too.
 
-With CRD_FLAVOURS=current they run on upstream's newest CRDs instead, as in `nox -s peers`.
+CRD_FLAVOURS chooses among `generated`, `upstream` and `current`, which are upstream's newest.
 """
 
 import contextlib
@@ -10,7 +10,7 @@ from ctrlpy.sandbox import Sandbox
 from tests.discovery import wait_for_crds
 from tests.upstream import upstream
 
-FLAVOURS = tuple(os.environ.get("CRD_FLAVOURS", "generated,upstream").split(","))
+FLAVOURS = tuple(os.environ.get("CRD_FLAVOURS", "generated").split(","))
 
 
 @contextlib.contextmanager
