@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from pydantic import Field
 
 from ctrlpy import DecodeError, Duration, Invalid, Model, Resource
-from ctrlpy.codegen import crd_for
 from tests.widgets import install, named
 
 
@@ -84,8 +83,6 @@ def test_a_plain_timedelta_also_reads_gos_spelling():
 
 
 async def test_the_server_admits_what_the_model_reads(client, namespace):
-    schema = crd_for(Timer)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
-    assert schema["properties"]["spec"]["properties"]["plain"] == {"type": "string"}
     await install(client, Timer)
     spec = TimerSpec(steps=[text for text, _, _ in GOOD])
     timer = await client.create(named(Timer, "a", namespace, spec=spec))
@@ -93,3 +90,7 @@ async def test_the_server_admits_what_the_model_reads(client, namespace):
     for text in BAD:
         with pytest.raises(Invalid, match=r"spec\.every"):
             await client.patch(timer, {"spec": {"every": text}})
+    for text in ("720h", "P30D", "30 days, 00:00:00"):
+        assert (await client.patch(timer, {"spec": {"plain": text}})).spec.plain == timedelta(30)
+    with pytest.raises(Invalid, match=r"spec\.plain"):
+        await client.patch(timer, {"spec": {"plain": "soon"}})
