@@ -64,7 +64,9 @@ async def test_one_replica_has_its_children_and_is_ready_once_its_pod_is(
     }
     await operator.settle()
     await operator.stop()
-    writes = recorder.writes(by=operator)
+    # A write that meets the StatefulSet controller's status is refused with 409, and sent again.
+    landed = (each for each in recorder.requests(by=operator) if each.code != 409)
+    writes = [(each.verb, each.resource) for each in landed]
     # The second write to the ConfigMap and the StatefulSet records the image that came up.
     for resource, count in (("services", 2), ("configmaps", 2), ("statefulsets", 2)):
         assert writes.count(("patch", resource)) == count
