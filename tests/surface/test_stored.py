@@ -22,13 +22,11 @@ KEYS = (Request("a"), Request("a", "x"), Request("b", "y"))
 NOT_OURS = re.compile(r"kube|api-priority|clusterrole-aggregation|test$|unknown$|stand-in|sandbox-")
 RANDOM = re.compile(r"(?<=-)[0-9a-f]{5,}\b|(?<=-member-).*")
 
-POOLS = "Namespaced workers.extensions.gardener.cloud v1alpha1 .spec.pools[] requires"
 SUPERSEDED = {
     # Gardener's ClusterRole forbids applying the heartbeat, so it is updated.
     "Lease has in its annotations applied.ctrlpy/gardener-extension-provider-local",
     "Lease is written by the field manager gardener-extension-provider-local (Apply)",
-    # Upstream's CRDs do not demand userData or this spec. What was valid stays so.
-    f"{POOLS} machineType, maxSurge, maxUnavailable, maximum, minimum, name, userData",
+    # Upstream's CRD does not demand this spec. What was valid stays so.
     "Namespaced antreainstalls.operator.antrea.vmware.com v1  requires spec",
 }
 """What the first release wrote and today's code does not. test_upgrade.py takes it over."""
