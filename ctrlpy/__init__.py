@@ -101,6 +101,7 @@ if TYPE_CHECKING:
         TooLarge,
         Unauthorized,
         Unavailable,
+        ignore_not_found,
     )
     from ctrlpy.telemetry.logs import configure_logging, get_logger
     from ctrlpy.workqueue import QueueClosed, WorkItem, WorkQueue
@@ -189,6 +190,7 @@ __all__ = [
     "configure_logging",
     "finalizers",
     "get_logger",
+    "ignore_not_found",
     "main",
     "owners",
     "parse_quantity",

@@ -8,6 +8,7 @@ import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, cast, overload
 
@@ -17,7 +18,7 @@ from ctrlpy.client.dry_run.cluster import DryRunCluster
 from ctrlpy.client.plan import Plan, PlannedWrite, planning
 from ctrlpy.client.traced import connection_to
 from ctrlpy.controller import Reconciler, SyncReconciler
-from ctrlpy.controller.builder import Kinds
+from ctrlpy.controller.builder import Kinds, seconds
 from ctrlpy.controller.controller import Controller
 from ctrlpy.controller.declaration import SetupError
 from ctrlpy.controller.naming import keep_inherited
@@ -30,6 +31,7 @@ from ctrlpy.manager.lifespans import Lifespan, binding, lifespan_of
 from ctrlpy.manager.options import Options, OptionsT, class_of, hand_over
 from ctrlpy.manager.replica import Runnable
 from ctrlpy.manager.report import ObjectState, report
+from ctrlpy.manager.runnables import retrying
 from ctrlpy.manager.runtime import Runtime
 from ctrlpy.manager.sharding.shards import MOST_SHARDS
 from ctrlpy.manager.spec import OperatorSpec
@@ -258,16 +260,28 @@ class Manager:
             self._webhook_runtime().add(part, enabled=enabled, default_name=namesake.name)
 
     def add_runnable(
-        self, run: Runnable, *, leader_only: bool = True, name: str | None = None
+        self,
+        run: Runnable,
+        *,
+        leader_only: bool = True,
+        name: str | None = None,
+        max_backoff: float | timedelta | None = None,
     ) -> None:
         """Run an async function beside the controllers. If it raises, the manager fails.
 
-        With a `name`, it can be disabled as a controller can.
+        With `max_backoff`, the failure is logged instead, and the function is called again after a
+        wait that doubles up to that time. With a `name`, it can be disabled as a controller can.
         """
         self._require_not_run()
+        if max_backoff is not None and not seconds(max_backoff) > 0:
+            raise ValueError(f"a runnable's max_backoff must be above zero, not {max_backoff}")
         if name is None or self._spec.switches.allow_runnable(name):
-            runtime = self._runtime
-            call = functools.partial(supervised, run, name=name or "runnable")
+            runtime, label = self._runtime, name or "runnable"
+            call: Runnable = functools.partial(supervised, run, name=label)
+            if max_backoff is not None:
+                call = functools.partial(
+                    retrying, run, name=label, max_backoff=seconds(max_backoff)
+                )
             (runtime.leaders_runnables if leader_only else runtime.runnables).append(call)
 
     @overload

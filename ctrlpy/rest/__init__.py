@@ -20,6 +20,7 @@ from ctrlpy.rest.errors import (
     TooLarge,
     Unauthorized,
     Unavailable,
+    ignore_not_found,
 )
 from ctrlpy.rest.foreign_models import to_wire
 from ctrlpy.rest.status import error_from_status
@@ -48,5 +49,6 @@ __all__ = [
     "Unauthorized",
     "Unavailable",
     "error_from_status",
+    "ignore_not_found",
     "to_wire",
 ]

@@ -16,7 +16,8 @@ ApiError
     └── ConnectionFailed
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -96,3 +97,14 @@ class Unavailable(ApiError):
 
 class ConnectionFailed(Unavailable):
     """The server could not be reached, or the connection broke or went silent."""
+
+
+@contextmanager
+def ignore_not_found() -> Iterator[None]:
+    """Like `suppress(NotFound)`, but raises `KindNotServed`, since the object may still exist."""
+    try:
+        yield
+    except KindNotServed:
+        raise
+    except NotFound:
+        pass
