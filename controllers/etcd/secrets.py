@@ -3,14 +3,7 @@
 from controllers.etcd import children
 from controllers.etcd.models import FINALIZER, Etcd
 from controllers.etcdmembers.gateway import Credentials, MemberError
-from ctrlpy import (
-    Builder,
-    Client,
-    MetadataOnly,
-    PatchHelper,
-    RetryError,
-    finalizers,
-)
+from ctrlpy import Builder, Client, MetadataOnly, RetryError, finalizers
 from ctrlpy.api.core_v1 import Pod, Secret
 
 # No key is cached.
@@ -27,13 +20,10 @@ def watch(builder: Builder) -> None:
 async def hold(client: Client, etcd: Etcd) -> None:
     for name in sorted(_names(etcd)):
         secret = await client.find(_Secret, name, etcd.namespace)
-        if secret is None or (secret.deleting and not finalizers.has(secret, FINALIZER)):
+        if secret is None or not await finalizers.hold(client, secret, FINALIZER):
             state = "is being deleted" if secret else "does not exist"
             message = f"Secret {etcd.namespace}/{name} {state}; create it, or name another"
             raise RetryError(message)
-        helper = PatchHelper(client, secret)
-        finalizers.add(secret, FINALIZER)
-        await helper.patch()
 
 
 async def free_unused(client: Client, namespace: str, *, leaving: Etcd | None = None) -> None:
@@ -44,9 +34,7 @@ async def free_unused(client: Client, namespace: str, *, leaving: Etcd | None = 
         if leaving and secret.name in _names(leaving):
             users = [user for user in users if not user.deleting]
         if not users:
-            helper = PatchHelper(client, secret)
-            finalizers.remove(secret, FINALIZER)
-            await helper.patch()
+            await finalizers.release(client, secret, FINALIZER)
 
 
 async def credentials(client: Client, etcd: Etcd, pod: Pod) -> Credentials | None:

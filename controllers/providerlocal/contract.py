@@ -14,6 +14,7 @@ from controllers.providerlocal.names import EXTENSION, PROVIDER
 from controllers.providerlocal.operations import (
     ANNOTATION,
     is_due,
+    is_leaving,
     is_migrated,
     operation_of,
     requested,
@@ -89,18 +90,15 @@ class ExtensionReconciler(Reconciler[E]):
         self.client = self.client.with_field_manager(EXTENSION)
         builder.reconciles(self.kind, where=lambda obj: obj.spec.type == self.extension_type)
         builder.adds_finalizer(where=self._is_staying)
-        builder.index(self.kind, self._cluster_names)
-        builder.watches(Cluster, self.of_same_shoot)
+        builder.references(Cluster, lambda obj: [self.cluster_name(obj)])
 
     async def of_same_shoot(self, other: Resource) -> list[Request]:
         """A map function for `builder.watches`, to end a wait early."""
-        shoot = other.namespace or other.name
-        return await self.client.keys(self.kind, index=(self._cluster_names, shoot))
+        return await self.client.keys(self.kind, namespace=other.namespace)
 
     def is_in_force(self, obj: E, /) -> bool:
         """Whether what the object stands for may exist, and is meant to stay."""
-        leaving = obj.deleting or operation_of(obj) == "Migrate" or is_migrated(obj)
-        return finalizers.has(obj, self.finalizer) and not leaving
+        return finalizers.has(obj, self.finalizer) and not is_leaving(obj)
 
     def is_due(self, obj: E, /) -> bool:
         return is_due(obj, on_spec_change=self.options.ignore_operation_annotation)
@@ -145,9 +143,6 @@ class ExtensionReconciler(Reconciler[E]):
             raise
         self._finish(obj, operation)
         return None
-
-    def _cluster_names(self, obj: E) -> list[str]:
-        return [self.cluster_name(obj)]
 
     async def _cluster(self, obj: E) -> Cluster | None:
         name = self.cluster_name(obj)

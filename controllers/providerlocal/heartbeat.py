@@ -5,28 +5,29 @@ from datetime import UTC, datetime
 import anyio
 
 from controllers.providerlocal.names import EXTENSION
-from ctrlpy import ApiError, Client, ObjectMeta, get_logger
+from controllers.providerlocal.options import ProviderLocalOptions
+from ctrlpy import Client, Manager, ObjectMeta
 from ctrlpy.api.coordination_v1 import Lease, LeaseSpec
 
 LEASE_NAME = "gardener-extension-heartbeat"
 
 _LONGEST_RETRY = 5
 
-log = get_logger(__name__)
 
+def add_to(manager: Manager, options: ProviderLocalOptions) -> None:
+    client = manager.client.with_field_manager(EXTENSION)
+    namespace = options.heartbeat_namespace or manager.config.namespace
+    seconds = options.heartbeat_seconds
 
-async def beat(client: Client, *, namespace: str, seconds: int) -> None:
-    """Renew it until cancelled. A failure is logged and tried again."""
-    client = client.with_field_manager(EXTENSION)
-    while True:
-        next_beat = anyio.current_time() + seconds
-        try:
+    async def beat() -> None:
+        while True:
+            next_beat = anyio.current_time() + seconds
             await _renew(client, namespace, seconds)
-        except ApiError as error:
-            log.warning("cannot renew the heartbeat", error=str(error))
-            await anyio.sleep(min(seconds, _LONGEST_RETRY))
-        else:
             await anyio.sleep_until(next_beat)
+
+    manager.add_runnable(beat, name="heartbeat", max_backoff=min(seconds, _LONGEST_RETRY))
+    manager.needs(Lease, "create", namespace=namespace)
+    manager.needs(Lease, "get", "update", namespace=namespace, names=[LEASE_NAME])
 
 
 async def _renew(client: Client, namespace: str, seconds: int) -> None:

@@ -7,3 +7,5 @@ EXTENSION = "gardener-extension-provider-local"
 GARDEN_NAMESPACE = "garden"
 COREDNS_NAMESPACE = f"{EXTENSION}-coredns"
 SHOOT_PROVIDER_LABEL = "shoot.gardener.cloud/provider"
+SHOOT_ROLE = {"gardener.cloud/role": "shoot"}
+"""The label of a shoot's namespace."""

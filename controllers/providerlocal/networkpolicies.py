@@ -37,12 +37,12 @@ class InfrastructureReconciler(ExtensionReconciler[Infrastructure]):
         builder.needs(NetworkPolicy, "apply", "delete")
 
     async def on_reconcile(self, infrastructure: Infrastructure, _: Cluster) -> None:
-        for policy in machine_policies(infrastructure.namespace):
-            await self.client.apply(policy)
+        for each in machine_policies(infrastructure.namespace):
+            await self.client.apply(each)
 
     async def on_delete(self, infrastructure: Infrastructure, cluster: Cluster) -> None:
-        for policy in machine_policies(infrastructure.namespace) + seed_policies(cluster):
-            await self.client.delete(policy)
+        for each in machine_policies(infrastructure.namespace) + seed_policies(cluster):
+            await self.client.delete(each)
 
 
 class NetworkPolicyReconciler(Reconciler[Namespace]):
@@ -65,21 +65,20 @@ class NetworkPolicyReconciler(Reconciler[Namespace]):
 
     async def reconcile(self, namespace: Namespace) -> None:
         if cluster := await self.client.find(Cluster, namespace.name):
-            for policy in seed_policies(cluster):
-                await self.client.apply(policy)
+            for each in seed_policies(cluster):
+                await self.client.apply(each)
 
 
 def machine_policies(namespace: str) -> list[NetworkPolicy]:
-    ingress_controller = _peer({"app": "nginx-ingress", "component": "controller"}, role="garden")
-    registry = _peer({"app": "registry"}, app="registry")
-    machines = _egress(
-        "allow-machine-pods", namespace, _MACHINE, [_peer(_MACHINE), ingress_controller, registry]
-    )
-    machines.spec.policy_types = ["Ingress", "Egress"]
-    sources = [_peer(_MACHINE), _peer({"app": "vpn-seed-server"})]
-    machines.spec.ingress = [NetworkPolicyIngressRule(from_=sources)]
-    clients = _allowed_to("shoot-networks")
-    return [_egress("allow-to-machine-pods", namespace, clients, [_peer(_MACHINE)]), machines]
+    ingress_controller = peer({"app": "nginx-ingress", "component": "controller"}, role="garden")
+    registry = peer({"app": "registry"}, app="registry")
+    machines, clients = peer(_MACHINE), _allowed_to("shoot-networks")
+    targets = [machines, ingress_controller, registry]
+    sources = [machines, peer({"app": "vpn-seed-server"})]
+    return [
+        policy("allow-to-machine-pods", namespace, clients, to=[machines]),
+        policy("allow-machine-pods", namespace, _MACHINE, to=targets, from_=sources),
+    ]
 
 
 def seed_policies(cluster: Cluster) -> list[NetworkPolicy]:
@@ -88,19 +87,19 @@ def seed_policies(cluster: Cluster) -> list[NetworkPolicy]:
     for zone in cluster.seed.spec.provider.zones if cluster.multi_zone else ():
         gateways.append(_gateway(f"ingressgateway--zone--{zone}", f"istio-ingress--{zone}"))
     return [
-        _egress(
+        policy(
             "allow-to-provider-local-coredns",
             cluster.name,
             _allowed_to("dns"),
-            [_peer_in(COREDNS_NAMESPACE, {"app": "coredns"})],
-            [("TCP", 9053), ("UDP", 9053)],
+            to=[peer_in(COREDNS_NAMESPACE, {"app": "coredns"})],
+            ports=[("TCP", 9053), ("UDP", 9053)],
         ),
-        _egress(
+        policy(
             "allow-to-istio-ingress-gateway",
             cluster.name,
             _allowed_to("istio-ingressgateway"),
-            gateways,
-            [("TCP", 8132), ("TCP", 8443), ("TCP", 9443)],
+            to=gateways,
+            ports=[("TCP", 8132), ("TCP", 8443), ("TCP", 9443)],
         ),
     ]
 
@@ -109,33 +108,39 @@ def _allowed_to(target: str) -> dict[str, str]:
     return {f"networking.gardener.cloud/to-{target}": "allowed"}
 
 
-def _peer(pods: dict[str, str], **namespaces: str) -> NetworkPolicyPeer:
+def peer(pods: dict[str, str], **namespaces: str) -> NetworkPolicyPeer:
     return NetworkPolicyPeer(
         pod_selector=LabelSelector(match_labels=pods),
         namespace_selector=LabelSelector(match_labels=namespaces) if namespaces else None,
     )
 
 
-def _peer_in(namespace: str, pods: dict[str, str]) -> NetworkPolicyPeer:
-    return _peer(pods, **{"kubernetes.io/metadata.name": namespace})
+def peer_in(namespace: str, pods: dict[str, str]) -> NetworkPolicyPeer:
+    return peer(pods, **{"kubernetes.io/metadata.name": namespace})
 
 
 def _gateway(istio: str, namespace: str) -> NetworkPolicyPeer:
-    return _peer_in(namespace, {"app": "istio-ingressgateway", "istio": istio})
+    return peer_in(namespace, {"app": "istio-ingressgateway", "istio": istio})
 
 
-def _egress(
+def policy(
     name: str,
     namespace: str,
     pods: dict[str, str],
-    to: list[NetworkPolicyPeer],
-    ports: Sequence[tuple[str, int]] = (),
+    *,
+    to: list[NetworkPolicyPeer] | None = None,
+    from_: list[NetworkPolicyPeer] | None = None,
+    ports: Sequence[tuple[str, int | None]] = (),
 ) -> NetworkPolicy:
-    rule = NetworkPolicyEgressRule(to=to)
-    rule.ports.extend(NetworkPolicyPort(protocol=protocol, port=port) for protocol, port in ports)
-    return NetworkPolicy(
-        metadata=ObjectMeta(name=name, namespace=namespace),
-        spec=NetworkPolicySpec(
-            pod_selector=LabelSelector(match_labels=pods), policy_types=["Egress"], egress=[rule]
-        ),
-    )
+    """It governs only the directions for which peers are given."""
+    spec = NetworkPolicySpec(pod_selector=LabelSelector(match_labels=pods))
+    allowed = [NetworkPolicyPort(protocol=protocol, port=port) for protocol, port in ports]
+    if from_:
+        spec.policy_types.append("Ingress")
+        spec.ingress.append(NetworkPolicyIngressRule(from_=from_))
+        spec.ingress[0].ports.extend(allowed)
+    if to:
+        spec.policy_types.append("Egress")
+        spec.egress.append(NetworkPolicyEgressRule(to=to))
+        spec.egress[0].ports.extend(allowed)
+    return NetworkPolicy(metadata=ObjectMeta(name=name, namespace=namespace), spec=spec)

@@ -32,6 +32,11 @@ def is_migrated(obj: ExtensionObject) -> bool:
     return last is not None and (last.type, last.state) == ("Migrate", "Succeeded")
 
 
+def is_leaving(obj: ExtensionObject) -> bool:
+    """It is being deleted or moved to another seed, or has been moved."""
+    return operation_of(obj) in ("Delete", "Migrate") or is_migrated(obj)
+
+
 def is_due(obj: ExtensionObject, *, on_spec_change: bool) -> bool:
     """An operation is asked for or unfinished. So no event, and no restart, can lose one."""
     if requested(obj) == "wait-for-state":

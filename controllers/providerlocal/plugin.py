@@ -1,6 +1,5 @@
 """The plugin: which controllers and webhooks run, and on which kinds."""
 
-import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,6 @@ from controllers.providerlocal.options import ProviderLocalOptions
 from controllers.providerlocal.osconfig import OperatingSystemConfigReconciler
 from controllers.providerlocal.resourcemanager import ResourceManagerStandIn
 from ctrlpy import Manager, Plugin, Reconciler
-from ctrlpy.api.coordination_v1 import Lease
 
 _BACKUP_FOLDER = Path("dev/local-backupbuckets")
 
@@ -69,7 +67,7 @@ class ProviderLocalPlugin(Plugin[ProviderLocalOptions]):
         worker.add_to(manager, options)
         manager.add(HealthReconciler())
         startup.add_to(manager, options)
-        self._add_heartbeat(manager)
+        heartbeat.add_to(manager, options)
 
     def stand_ins(self) -> Sequence[Reconciler[Any]]:
         return [ResourceManagerStandIn(), worker.MachineControllerStandIn()]
@@ -80,13 +78,3 @@ class ProviderLocalPlugin(Plugin[ProviderLocalOptions]):
         manager.add_runnable(folder.keep, leader_only=False)
         manager.add(BackupBucketReconciler(self.options, folder))
         manager.add(BackupEntryReconciler(self.options, folder))
-
-    def _add_heartbeat(self, manager: Manager) -> None:
-        namespace = self.options.heartbeat_namespace or manager.config.namespace
-        seconds = self.options.heartbeat_seconds
-        beat = functools.partial(
-            heartbeat.beat, manager.client, namespace=namespace, seconds=seconds
-        )
-        manager.add_runnable(beat, name="heartbeat")
-        manager.needs(Lease, "create", namespace=namespace)
-        manager.needs(Lease, "get", "update", namespace=namespace, names=[heartbeat.LEASE_NAME])

@@ -1,9 +1,7 @@
 """The sandbox's stand-in for Gardener's resource manager."""
 
-import contextlib
-
 from controllers.providerlocal.managedresources import HEALTH_CONDITIONS, ManagedResource
-from ctrlpy import Builder, NotFound, PatchHelper, Reconciler, Request, conditions, finalizers
+from ctrlpy import Builder, Reconciler, Request, conditions, finalizers
 from ctrlpy.api.core_v1 import Secret
 
 FINALIZER = "resources.gardener.cloud/gardener-resource-manager"
@@ -28,8 +26,7 @@ class ResourceManagerStandIn(Reconciler[ManagedResource]):
         builder.needs(Secret, "patch")
 
     async def reconcile(self, resource: ManagedResource) -> None:
-        finalizers.add(resource, _finalizer(resource))
-        await PatchHelper(self.client, resource).patch()
+        await finalizers.hold(self.client, resource, _finalizer(resource))
         await self._hold_secrets(resource.namespace)
         for name in _secret_names(resource):
             if not await self.client.find(Secret, name, resource.namespace):
@@ -53,15 +50,12 @@ class ResourceManagerStandIn(Reconciler[ManagedResource]):
     async def _hold_secrets(self, namespace: str) -> None:
         resources = await self.client.list(ManagedResource, namespace=namespace)
         for secret in await self.client.list(Secret, namespace=namespace):
-            helper = PatchHelper(self.client, secret)
             wanted = {_finalizer(each) for each in resources if secret.name in _secret_names(each)}
             held = {name for name in secret.metadata.finalizers if name.startswith(FINALIZER)}
             for name in held - wanted:
-                finalizers.remove(secret, name)
-            for name in () if secret.deleting else wanted:
-                finalizers.add(secret, name)
-            with contextlib.suppress(NotFound):
-                await helper.patch()
+                await finalizers.release(self.client, secret, name)
+            for name in wanted:
+                await finalizers.hold(self.client, secret, name)
 
 
 def _finalizer(resource: ManagedResource) -> str:

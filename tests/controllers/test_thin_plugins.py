@@ -38,3 +38,14 @@ def test_plugins_touch_no_private_attribute_of_another_object():
         and ast.unparse(node.value) not in ("self", "cls", "super()")
     ]
     assert found == []
+
+
+def test_plugins_do_not_take_a_missing_kind_for_a_missing_object():
+    """Catching `NotFound` also catches `KindNotServed`, unlike `ignore_not_found` and `find`."""
+    found = [
+        f"{path.name}:{node.lineno}"
+        for path in SOURCES
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Name) and node.id == "NotFound"
+    ]
+    assert found == []

@@ -1,6 +1,5 @@
 """What buckets and entries share: the folder, and a finalizer on the Secret that they refer to."""
 
-import contextlib
 from typing import TypeVar
 
 import anyio
@@ -9,7 +8,7 @@ from controllers.providerlocal.backup.folder import BackupFolder
 from controllers.providerlocal.contract import ExtensionReconciler
 from controllers.providerlocal.kinds import BackupBucket, BackupEntry
 from controllers.providerlocal.options import ProviderLocalOptions
-from ctrlpy import Builder, NotFound, PatchHelper, Request, TerminalError, finalizers
+from ctrlpy import Builder, Request, RetryError, TerminalError, finalizers
 from ctrlpy.api.core_v1 import Secret
 
 B = TypeVar("B", BackupBucket, BackupEntry)
@@ -42,9 +41,8 @@ class BackupReconciler(ExtensionReconciler[B]):
             raise TerminalError("spec.secretRef needs a name and a namespace")
         async with self._holding:
             secret = await self.client.get(Secret, *key)
-            helper = PatchHelper(self.client, secret)
-            if not secret.deleting and finalizers.add(secret, self.finalizer):
-                await helper.patch()
+            if not (secret.deleting or await finalizers.hold(self.client, secret, self.finalizer)):
+                raise RetryError(f"{secret} was deleted; create it again, or name another")
             for former in _secrets_of(obj) - {key}:
                 await self._release(obj, former)
         obj.metadata.annotations[_HELD] = str(key)
@@ -60,10 +58,7 @@ class BackupReconciler(ExtensionReconciler[B]):
         if any(user.name != obj.name and self.is_in_force(user) for user in users):
             return
         if secret := await self.client.find(Secret, *key):
-            helper = PatchHelper(self.client, secret)
-            finalizers.remove(secret, self.finalizer)
-            with contextlib.suppress(NotFound):
-                await helper.patch()
+            await finalizers.release(self.client, secret, self.finalizer)
 
 
 def _referenced(obj: BackupBucket | BackupEntry) -> Request:

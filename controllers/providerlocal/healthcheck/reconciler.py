@@ -8,7 +8,7 @@ import anyio
 from controllers.providerlocal.cluster import Cluster
 from controllers.providerlocal.healthcheck.rules import Verdict, judge_nodes
 from controllers.providerlocal.names import EXTENSION, PROVIDER
-from controllers.providerlocal.operations import is_migrated, operation_of
+from controllers.providerlocal.operations import is_leaving
 from controllers.providerlocal.worker import machinemanager
 from controllers.providerlocal.worker.machines import Machine, MachineDeployment
 from controllers.providerlocal.worker.workers import Worker
@@ -53,7 +53,7 @@ class HealthReconciler(Reconciler[Worker]):
         builder.needs(Secret, "get", names=["gardener-internal", "gardener"])
 
     async def accepts(self, worker: Worker) -> bool:
-        return not _leaving(worker)
+        return not is_leaving(worker)
 
     async def reconcile(self, worker: Worker) -> None:
         cluster = await self.client.find(Cluster, worker.namespace)
@@ -104,13 +104,9 @@ class HealthReconciler(Reconciler[Worker]):
         return await self.client.keys(Worker, namespace=obj.namespace or obj.name)
 
 
-def _leaving(worker: Worker) -> bool:
-    return operation_of(worker) in ("Delete", "Migrate") or is_migrated(worker)
-
-
 def _spec_or_operation_changed(old: Worker, new: Worker) -> bool:
     """A skipped Worker has no timer, so its restoration must start the checks again."""
-    return predicates.generation_changed(old, new) or _leaving(old) != _leaving(new)
+    return predicates.generation_changed(old, new) or is_leaving(old) != is_leaving(new)
 
 
 def _mark(worker: Worker, type: str, verdict: Verdict) -> None:

@@ -44,7 +44,7 @@ def add_to(manager: Manager) -> ShootWebhooks:
     for hook in shoots.hooks:
         manager.add(hook)
     manager.webhooks.on_bundle_change(functools.partial(shoots.refresh, client))
-    manager.add_runnable(functools.partial(shoots.keep_refreshing, client))
+    manager.add_runnable(functools.partial(shoots.keep_refreshing, client), max_backoff=1)
     manager.needs(Namespace, "list")
     manager.needs(ManagedResource, "list", namespace="*")
     manager.needs(NetworkPolicy, "apply", namespace="*")

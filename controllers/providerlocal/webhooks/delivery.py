@@ -1,25 +1,23 @@
 """Getting two of the webhooks into every shoot, and keeping their CA bundle current there."""
 
-import contextlib
-
 import anyio
 
 from controllers.providerlocal import managedresources
 from controllers.providerlocal.managedresources import ManagedResource
-from controllers.providerlocal.names import EXTENSION, PROVIDER, SHOOT_PROVIDER_LABEL
+from controllers.providerlocal.names import EXTENSION, PROVIDER, SHOOT_PROVIDER_LABEL, SHOOT_ROLE
+from controllers.providerlocal.networkpolicies import peer, peer_in, policy
 from controllers.providerlocal.webhooks.nodes import KubeProxyWebhook, ShootNodeWebhook
-from ctrlpy import ApiError, Client, NotFound, ObjectMeta, Resource, get_logger, manifests
+from ctrlpy import Client, ObjectMeta, Resource, ignore_not_found, manifests
 from ctrlpy.api.core_v1 import Namespace, Secret
 from ctrlpy.api.networking_v1 import NetworkPolicy
 from ctrlpy.webhook import Webhooks
-
-log = get_logger(__name__)
 
 SHOOT_RESOURCE = "extension-controlplane-shoot-webhooks"
 
 _CONFIGURATION = f"{EXTENSION}-shoot"
 _FILE = f"mutatingwebhookconfiguration____{_CONFIGURATION}.yaml"
-_SHOOTS = {"gardener.cloud/role": "shoot"}
+_INGRESS = "ingress-from-all-shoots-kube-apiserver"
+_OUR_SHOOTS = SHOOT_ROLE | {SHOOT_PROVIDER_LABEL: PROVIDER}
 _API_SERVERS = {"app": "kubernetes", "role": "apiserver"}
 _OUR_PODS = {"app.kubernetes.io/name": EXTENSION}
 _REFRESH_SECONDS = 300
@@ -36,7 +34,8 @@ class ShootWebhooks:
             await self.withdraw(client, namespace)
             return
         if home := self._webhooks.options.namespace:
-            await client.apply(self._egress_policy(namespace, home))
+            to = [peer_in(home, _OUR_PODS)]
+            await client.apply(policy(EXTENSION, namespace, _API_SERVERS, to=to, ports=self._ports))
         await managedresources.apply(client, SHOOT_RESOURCE, namespace, {_FILE: [configuration]})
 
     async def withdraw(self, client: Client, namespace: str) -> None:
@@ -50,17 +49,17 @@ class ShootWebhooks:
         if configuration is None:
             return
         if home := self._webhooks.options.namespace:
-            await client.apply(self._ingress_policy(home))
+            callers = [peer(_API_SERVERS, **SHOOT_ROLE)]
+            await client.apply(policy(_INGRESS, home, _OUR_PODS, from_=callers, ports=self._ports))
         if not await client.live.served(ManagedResource):
             return
-        ours = await client.live.keys(Namespace, labels=_SHOOTS | {SHOOT_PROVIDER_LABEL: PROVIDER})
-        namespaces = {key.name for key in ours}
+        namespaces = {key.name for key in await client.live.keys(Namespace, labels=_OUR_SHOOTS)}
         wanted = Secret(data={_FILE: manifests.dump([configuration]).encode()})
         for key in await client.live.keys(
             ManagedResource, fields=f"metadata.name={SHOOT_RESOURCE}"
         ):
             if key.namespace in namespaces:
-                with contextlib.suppress(NotFound):
+                with ignore_not_found():
                     secret = await client.live.get(Secret, SHOOT_RESOURCE, key.namespace)
                     if secret.data != wanted.data:
                         await client.patch(secret, {"data": wanted.to_dict()["data"]})
@@ -69,34 +68,11 @@ class ShootWebhooks:
         """Repairs drift, and a delivery that crossed a change of the bundle."""
         while True:
             await anyio.sleep(_REFRESH_SECONDS)
-            try:
-                await self.refresh(client)
-            except ApiError as error:
-                log.warning("the shoots' webhooks were not refreshed", error=error)
+            await self.refresh(client)
 
     async def _configuration(self) -> Resource | None:
         return await self._webhooks.configuration(*self.hooks, name=_CONFIGURATION)
 
-    def _egress_policy(self, namespace: str, home: str) -> NetworkPolicy:
-        peer = _peer({"kubernetes.io/metadata.name": home}, _OUR_PODS)
-        return self._policy(EXTENSION, namespace, _API_SERVERS, "Egress", {"to": [peer]})
-
-    def _ingress_policy(self, home: str) -> NetworkPolicy:
-        name, peer = "ingress-from-all-shoots-kube-apiserver", _peer(_SHOOTS, _API_SERVERS)
-        return self._policy(name, home, _OUR_PODS, "Ingress", {"from": [peer]})
-
-    def _policy(
-        self, name: str, namespace: str, pods: dict[str, str], way: str, peers: dict[str, object]
-    ) -> NetworkPolicy:
-        ports = [{"protocol": "TCP", "port": self._webhooks.options.port}]
-        spec = {
-            "podSelector": {"matchLabels": pods},
-            "policyTypes": [way],
-            way.lower(): [{"ports": ports, **peers}],
-        }
-        metadata = {"name": name, "namespace": namespace}
-        return NetworkPolicy.from_dict({"metadata": metadata, "spec": spec})
-
-
-def _peer(namespaces: dict[str, str], pods: dict[str, str]) -> dict[str, object]:
-    return {"namespaceSelector": {"matchLabels": namespaces}, "podSelector": {"matchLabels": pods}}
+    @property
+    def _ports(self) -> list[tuple[str, int | None]]:
+        return [("TCP", self._webhooks.options.port)]

@@ -1,6 +1,5 @@
 """The Worker controller. After a wait a step runs again, and finds its place from what exists."""
 
-import contextlib
 from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
@@ -20,7 +19,15 @@ from controllers.providerlocal.worker.machines import (
 )
 from controllers.providerlocal.worker.pools import CLASS_SECRET_LABELS, PoolPlan
 from controllers.providerlocal.worker.workers import DeploymentBounds, Worker
-from ctrlpy import Builder, NotFound, Resource, RetryError, finalizers, predicates, workloads
+from ctrlpy import (
+    Builder,
+    Resource,
+    RetryError,
+    finalizers,
+    ignore_not_found,
+    predicates,
+    workloads,
+)
 from ctrlpy.api.apps_v1 import Deployment
 from ctrlpy.api.core_v1 import Secret
 
@@ -185,7 +192,7 @@ class WorkerReconciler(ExtensionReconciler[Worker]):
         """Machines with this label are not drained first."""
         for machine in await self.client.list(Machine, namespace=worker.namespace):
             if not _FORCE_DELETION.items() <= machine.metadata.labels.items():
-                with contextlib.suppress(NotFound):
+                with ignore_not_found():
                     await self.client.patch(machine, {"metadata": {"labels": _FORCE_DELETION}})
 
     async def _scale_autoscaler(self, worker: Worker, replicas: int) -> None:

@@ -1,7 +1,5 @@
 """What a sandbox has in place of machine-controller-manager."""
 
-import contextlib
-
 from controllers.providerlocal.worker.machines import (
     MANAGER_FINALIZER,
     Machine,
@@ -12,7 +10,7 @@ from controllers.providerlocal.worker.machines import (
     MachineSet,
     MachineSetSpec,
 )
-from ctrlpy import Builder, NotFound, ObjectMeta, PatchHelper, Reconciler, finalizers
+from ctrlpy import Builder, ObjectMeta, Reconciler, finalizers
 from ctrlpy.api.core_v1 import Secret
 
 
@@ -33,7 +31,8 @@ class MachineControllerStandIn(Reconciler[MachineDeployment]):
         builder.needs(Secret, "get", "patch")
 
     async def reconcile(self, deployment: MachineDeployment) -> None:
-        await self._hold_credentials(deployment, hold=True)
+        if secret := await self._credentials(deployment):
+            await finalizers.hold(self.client, secret, MANAGER_FINALIZER)
         spec, replicas = deployment.spec, deployment.spec.replicas or 0
         wanted = MachineSet(
             metadata=ObjectMeta(name=spec.template.spec.class_.name),
@@ -54,8 +53,8 @@ class MachineControllerStandIn(Reconciler[MachineDeployment]):
     async def finalize(self, deployment: MachineDeployment) -> None:
         await self._remove_sets(deployment, keep=None)
         remaining = await self.client.keys(MachineDeployment, namespace=deployment.namespace)
-        if remaining == [deployment.key]:
-            await self._hold_credentials(deployment, hold=False)
+        if remaining == [deployment.key] and (secret := await self._credentials(deployment)):
+            await finalizers.release(self.client, secret, MANAGER_FINALIZER)
 
     async def _remove_sets(self, deployment: MachineDeployment, *, keep: str | None) -> None:
         for machine_set in await self.client.list(MachineSet, owner=deployment):
@@ -80,16 +79,9 @@ class MachineControllerStandIn(Reconciler[MachineDeployment]):
             running = {"status": {"currentStatus": {"phase": "Running"}}}
             await self.client.patch(machine, running, subresource="status")
 
-    async def _hold_credentials(self, deployment: MachineDeployment, *, hold: bool) -> None:
+    async def _credentials(self, deployment: MachineDeployment) -> Secret | None:
         class_name = deployment.spec.template.spec.class_.name
-        with contextlib.suppress(NotFound):
-            machine_class = await self.client.get(MachineClass, class_name, deployment.namespace)
-            if (ref := machine_class.credentials_secret_ref) and ref.name:
-                namespace = ref.namespace or deployment.namespace
-                secret = await self.client.get(Secret, ref.name, namespace)
-                helper = PatchHelper(self.client, secret)
-                if not hold:
-                    finalizers.remove(secret, MANAGER_FINALIZER)
-                elif not secret.deleting:
-                    finalizers.add(secret, MANAGER_FINALIZER)
-                await helper.patch()
+        machine_class = await self.client.find(MachineClass, class_name, deployment.namespace)
+        if machine_class and (ref := machine_class.credentials_secret_ref) and ref.name:
+            return await self.client.find(Secret, ref.name, ref.namespace or deployment.namespace)
+        return None
