@@ -63,18 +63,20 @@ def e2e(session: nox.Session) -> None:
 def peers(session: nox.Session) -> None:
     """Run the plugins beside real peers, which needs Go. Arguments after `--` go to pytest."""
     session.run("python", "-m", "compileall", "-q", "ctrlpy", "controllers", "checks")
-    session.run("pytest", "--override-ini=testpaths=tests/peers", *session.posargs)
+    # Without upstream's files nearly every test is skipped, which must not count as a pass.
+    pytest = ("pytest", "--no-skips")
+    session.run(*pytest, "--override-ini=testpaths=tests/peers", *session.posargs)
     if not session.posargs:
         # Nothing can be downloaded or cached inside the rig.
         session.run("python", "-m", "checks.peers", "cluster-api")
-        on_the_node = ("python", "-m", "checks.node", "run", "pytest", "tests/e2e/peers")
+        on_the_node = ("python", "-m", "checks.node", "run", *pytest, "tests/e2e/peers")
         session.run(*on_the_node, interrupt_timeout=180)
-        scenarios = ("pytest", "-q", *_IN_PARALLEL)
-        session.run(
-            *scenarios, "-k=upstream", "tests/controllers", env={"CRD_FLAVOURS": "upstream"}
-        )
+        scenarios = (*pytest, "-q", *_IN_PARALLEL)
+        # A flavour starts a test's parameters. The older CRD refuses etcd-druid's current sample.
+        upstream = "-k=[upstream and not samples-current"
+        session.run(*scenarios, upstream, "tests/controllers", env={"CRD_FLAVOURS": "upstream"})
         with_newer_crds = ("tests/controllers/providerlocal", "tests/controllers/etcd")
-        session.run(*scenarios, "-k=current", *with_newer_crds, env={"CRD_FLAVOURS": "current"})
+        session.run(*scenarios, "-k=[current", *with_newer_crds, env={"CRD_FLAVOURS": "current"})
         # Gardener v1.71 needs Kubernetes 1.27 or older, and conda-forge has no 1.26 or 1.27.
         oldest = {"CRD_FLAVOURS": "upstream", "CTRLPY_KUBERNETES_VERSION": "1.25"}
         session.run(*scenarios, "tests/controllers/providerlocal", env=oldest)
