@@ -111,8 +111,8 @@ class EtcdReconciler(Reconciler[Etcd]):
         await secrets.free_unused(self.client, request.namespace)
 
     def summary(self, etcd: Etcd) -> str:
-        if etcd.status.last_error:
-            return f"Failed: {etcd.status.last_error}"
+        if failure := status.failure(etcd):
+            return f"Failed: {failure}"
         return super().summary(etcd) + (" (no backups are taken)" if etcd.spec.backup else "")
 
     async def _take_request(self, etcd: Etcd) -> None:
@@ -126,7 +126,7 @@ class EtcdReconciler(Reconciler[Etcd]):
 
     @contextlib.asynccontextmanager
     async def _reporting(self, etcd: Etcd) -> AsyncIterator[_Outcome]:
-        outcome, failure = _Outcome(), None
+        outcome, failure, stored = _Outcome(), None, etcd.status.model_copy(deep=True)
         try:
             yield outcome
         except Exception as error:
@@ -135,6 +135,7 @@ class EtcdReconciler(Reconciler[Etcd]):
         etcd.status.last_error = conditions.message_for(failure) if failure else None
         workload = choose_workload(etcd, await _workloads(self.client, etcd))
         status.report(etcd, workload, outcome.progress)
+        status.spare_pruned(etcd, stored)
         if failure:
             raise failure
 

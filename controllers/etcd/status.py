@@ -1,7 +1,7 @@
 """An Etcd's status, as its StatefulSet and its members show it."""
 
 from controllers.etcd.layout import size_of
-from controllers.etcd.models import Etcd, WorkloadReference
+from controllers.etcd.models import Etcd, EtcdStatus, WorkloadReference
 from controllers.etcdmembers.decisions import UNREACHABLE
 from controllers.etcdmembers.upkeep import Progress
 from ctrlpy import conditions
@@ -10,13 +10,31 @@ from ctrlpy.workloads import readiness
 
 SETTLED = "Settled"
 FAILED = "Failed"
+_PRUNED = ("lastError", "serviceName", "updatedReplicas")
 _NOTHING_TO_DO = "no member needs to be added, removed or restarted"
 
 
-def has_failed(etcd: Etcd) -> bool:
+def failure(etcd: Etcd) -> str | None:
     """etcd-druid's current CRD has no lastError, so the condition says it too."""
     settled = conditions.get(etcd, SETTLED)
-    return bool(etcd.status.last_error or (settled and settled.reason == FAILED))
+    noted = settled.message if settled and settled.reason == FAILED else None
+    return etcd.status.last_error or noted
+
+
+def has_failed(etcd: Etcd) -> bool:
+    return failure(etcd) is not None
+
+
+def spare_pruned(etcd: Etcd, stored: EtcdStatus) -> None:
+    """Undo edits that concern only fields which etcd-druid's current CRD lacks.
+
+    The server prunes those, so every pass would write them again. Each report sets
+    `updatedReplicas`, so only such a CRD stores one without it.
+    """
+    blanks = dict.fromkeys(_PRUNED)
+    unchanged = etcd.status.to_dict() | blanks == stored.to_dict() | blanks
+    if unchanged and stored.updated_replicas is None:
+        etcd.status = stored
 
 
 def is_in_progress(etcd: Etcd) -> bool:

@@ -4,5 +4,6 @@ from tests.controllers.etcd.world import World
 
 
 @pytest.fixture
-def world(client, namespace, operate):
-    return World(client, namespace, operate)
+def world(request, client, namespace, operate):
+    parameters = request.node.callspec.params if hasattr(request.node, "callspec") else {}
+    return World(client, namespace, operate, current=parameters.get("sandbox") == "current")

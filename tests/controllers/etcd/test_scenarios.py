@@ -16,7 +16,7 @@ from ctrlpy.api.core_v1 import ConfigMap, Event, PersistentVolumeClaim, Pod, Ser
 from ctrlpy.codegen import crd_for
 from ctrlpy.sandbox.node import NodeStandIn
 from ctrlpy.testing import eventually
-from tests.controllers.etcd.world import LABELS, TLS, states
+from tests.controllers.etcd.world import LABELS, states
 from tests.controllers.flavours import FLAVOURS, flavoured_sandbox
 from tests.controllers.pods import LocalPods
 from tests.discovery import wait_for_crds
@@ -41,7 +41,8 @@ async def test_one_replica_has_its_children_and_is_ready_once_its_pod_is(
     await world.etcd()
     etcd = await world.until(lambda etcd: etcd.status.replicas == 1)
     assert (etcd.status.ready, etcd.metadata.finalizers) == (False, [FINALIZER])
-    assert (etcd.status.service_name, etcd.status.etcd.name) == ("main-client", "main")
+    assert etcd.status.service_name == world.unless_dropped("main-client")
+    assert etcd.status.etcd.name == "main"
     assert states(etcd)["Ready"] == ("False", "QuorumLost")
     workload = await world.get(StatefulSet)
     assert workload.metadata.annotations["gardener.cloud/owned-by"] == f"{namespace}/main"
@@ -81,7 +82,7 @@ async def test_three_rendered_members_form_one_cluster_that_survives_the_loss_of
     await world.operate()
     if tls:
         await world.tls_secrets()
-    await world.etcd(replicas=3, etcd={"tls": TLS, "clientPort": 3379} if tls else {})
+    await world.etcd(replicas=3, etcd={**world.tls, "clientPort": 3379} if tls else {})
     await world.until(lambda etcd: etcd.status.replicas == 3)
     container = (await world.get(StatefulSet)).spec.template.spec.containers[0]
     probe, port = container.readiness_probe.http_get, container.ports[0].container_port
@@ -162,7 +163,8 @@ async def test_matching_orphans_are_adopted_and_keep_their_names_and_uids(world)
     assert [obj.metadata.uid for obj in now] == [obj.metadata.uid for obj in orphans]
     assert all(owners.is_controlled_by(obj, etcd) for obj in (front, back, settings))
     assert ANNOTATED.is_owned_by(legacy, etcd)
-    assert (etcd.status.service_name, etcd.status.etcd.name) == ("front", "legacy")
+    assert etcd.status.service_name == world.unless_dropped("front")
+    assert etcd.status.etcd.name == "legacy"
     assert await world.names(Service) == ["back", "front"]
     assert front.spec.cluster_ip == orphans[0].spec.cluster_ip
     assert [port.port for port in front.spec.ports] == [2379, 2380]
@@ -211,7 +213,7 @@ async def test_foreign_objects_are_untouched_by_reconciling_and_deleting(
 async def test_a_stateful_set_that_stops_matching_is_released_and_its_name_clashes(world, client):
     operator = await world.operate()
     await world.etcd()
-    await world.until(lambda etcd: etcd.status.updated_replicas)
+    await world.updated(1)
     # A pass that has already claimed the StatefulSet would put the label back.
     await operator.settle()
     await client.patch(await world.get(StatefulSet), {"metadata": {"labels": {"app": "moved"}}})
@@ -282,7 +284,7 @@ async def test_deleting_one_of_two_etcds_keeps_its_volume_claims_and_the_shared_
     await world.tls_secrets()
     await world.operate()
     for name in ("main", "other"):
-        await world.etcd(name, etcd={"tls": TLS})
+        await world.etcd(name, etcd=world.tls)
     first = await world.until(lambda etcd: etcd.status.replicas)
     second = await world.until(lambda etcd: etcd.status.replicas, name="other")
     await client.delete(first)
@@ -323,8 +325,10 @@ async def test_members_that_cannot_be_reached_stop_and_resume_but_are_not_resize
     assert await world.get(ConfigMap, config.name) == config
 
     pods = await world.client.list(Pod, namespace=world.namespace)
-    await world.edit(replicas=3, etcd={"quota": "1Gi"})
-    etcd = await world.until(lambda etcd: etcd.status.updated_replicas == 0)
+    # The current CRD forbids going back to 3.
+    await world.edit(replicas=5 if world.current else 3, etcd={"quota": "1Gi"})
+    await world.synced()
+    etcd = await world.updated(0)
     assert "no ready one is restarted" in conditions.get(etcd, "Settled").message
     assert await world.client.list(Pod, namespace=world.namespace) == pods
 
@@ -332,7 +336,7 @@ async def test_members_that_cannot_be_reached_stop_and_resume_but_are_not_resize
 async def test_on_request_drift_stays_until_the_annotation_is_set(recorder, world, client):
     operator = await world.operate(on_request=True)
     await world.etcd()
-    etcd = await world.until(lambda etcd: etcd.status.replicas and etcd.status.updated_replicas)
+    etcd = await world.updated(1)
     await client.delete(await world.get(Service, "main-client"))
     await client.patch(etcd, {"metadata": {"annotations": {OPERATION: "migrate"}}})
     await operator.settle()

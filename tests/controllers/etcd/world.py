@@ -2,6 +2,7 @@
 
 from controllers.etcd import EtcdOptions, EtcdPlugin
 from controllers.etcd.models import Etcd
+from controllers.etcd.status import failure
 from ctrlpy import conditions, pki
 from ctrlpy.api.apps_v1 import StatefulSet
 from ctrlpy.api.core_v1 import ConfigMap, Secret, Service
@@ -31,8 +32,16 @@ def states(etcd):
 
 
 class World:
-    def __init__(self, client, namespace, operate):
+    """With `current`, the CRD is etcd-druid's newest, which has renamed and dropped some fields."""
+
+    def __init__(self, client, namespace, operate, *, current=False):
         self.client, self.namespace, self._operate = client, namespace, operate
+        self.current = current
+        self.tls = {"clientUrlTls" if current else "tls": TLS}
+
+    def unless_dropped(self, value):
+        """What to expect of `serviceName`, `updatedReplicas` and `lastError` in a status."""
+        return None if self.current else value
 
     async def operate(self, *, on_request=False, **options):
         plugin = EtcdPlugin(EtcdOptions(ignore_operation_annotation=not on_request))
@@ -67,12 +76,22 @@ class World:
     async def synced(self, name="main"):
         def done(etcd):
             status = etcd.status
-            return status.observed_generation == etcd.metadata.generation and not status.last_error
+            return status.observed_generation == etcd.metadata.generation and not failure(etcd)
 
         return await self.until(done, name=name)
 
     async def failing(self, text, name="main"):
-        return await self.until(lambda etcd: text in (etcd.status.last_error or ""), name=name)
+        etcd = await self.until(lambda etcd: text in (failure(etcd) or ""), name=name)
+        assert etcd.status.last_error == self.unless_dropped(failure(etcd))
+        return etcd
+
+    async def updated(self, count):
+        """The Etcd, once this many of its Pods are up to date."""
+        await self.until(lambda each: (each.status.updated_replicas or 0) == count, StatefulSet)
+        wanted = self.unless_dropped(count)
+        return await self.until(
+            lambda etcd: etcd.status.replicas and etcd.status.updated_replicas == wanted
+        )
 
     async def waiting(self, text, name="main"):
         def says(etcd):
