@@ -46,7 +46,7 @@ class HealthReconciler(Reconciler[Worker]):
             where=lambda worker: worker.spec.type == PROVIDER,
             when=_spec_or_operation_changed,
         )
-        builder.watches(Cluster, self._workers)
+        builder.references(Cluster, lambda worker: [worker.namespace])
         builder.watches(Deployment, self._workers, labels=machinemanager.LABELS)
         builder.caches(MachineDeployment)
         builder.caches(Machine)
@@ -101,7 +101,7 @@ class HealthReconciler(Reconciler[Worker]):
         raise ConfigError(f"there is no Secret {' or '.join(names)} with the shoot's kubeconfig")
 
     async def _workers(self, obj: Resource) -> list[Request]:
-        return await self.client.keys(Worker, namespace=obj.namespace or obj.name)
+        return await self.client.keys(Worker, namespace=obj.namespace)
 
 
 def _spec_or_operation_changed(old: Worker, new: Worker) -> bool:

@@ -25,7 +25,8 @@ class WorkerStateReconciler(Reconciler[Worker]):
     def setup(self, builder: Builder) -> None:
         self.client = self.client.with_field_manager(EXTENSION)
         builder.reconciles(Worker, where=lambda worker: worker.spec.type == PROVIDER)
-        for kind in (Cluster, Machine, MachineSet, MachineDeployment):
+        builder.references(Cluster, lambda worker: [worker.namespace])
+        for kind in (Machine, MachineSet, MachineDeployment):
             builder.watches(kind, self._workers)
 
     async def accepts(self, worker: Worker) -> bool:
@@ -46,7 +47,7 @@ class WorkerStateReconciler(Reconciler[Worker]):
         return f"Machines saved: {sum(len(each.get('machines', ())) for each in saved.values())}"
 
     async def _workers(self, obj: Resource) -> list[Request]:
-        return await self.client.keys(Worker, namespace=obj.namespace or obj.name)
+        return await self.client.keys(Worker, namespace=obj.namespace)
 
 
 def snapshot(
