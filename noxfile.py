@@ -72,14 +72,16 @@ def peers(session: nox.Session) -> None:
         on_the_node = ("python", "-m", "checks.node", "run", *pytest, "tests/e2e/peers")
         session.run(*on_the_node, interrupt_timeout=180)
         scenarios = (*pytest, "-q", *_IN_PARALLEL)
-        # A flavour starts a test's parameters. The older CRD refuses etcd-druid's current sample.
-        upstream = "-k=[upstream and not samples-current"
-        session.run(*scenarios, upstream, "tests/controllers", env={"CRD_FLAVOURS": "upstream"})
+        on_older_crds = (*scenarios, "-m=not needs_current_crds")
+        # A test's parameters start with its flavour. Without the bracket, names would match too.
+        session.run(
+            *on_older_crds, "-k=[upstream", "tests/controllers", env={"CRD_FLAVOURS": "upstream"}
+        )
         with_newer_crds = ("tests/controllers/providerlocal", "tests/controllers/etcd")
         session.run(*scenarios, "-k=[current", *with_newer_crds, env={"CRD_FLAVOURS": "current"})
         # Gardener v1.71 needs Kubernetes 1.27 or older, and conda-forge has no 1.26 or 1.27.
         oldest = {"CRD_FLAVOURS": "upstream", "CTRLPY_KUBERNETES_VERSION": "1.25"}
-        session.run(*scenarios, "tests/controllers/providerlocal", env=oldest)
+        session.run(*on_older_crds, "tests/controllers/providerlocal", env=oldest)
 
 
 @nox.session(default=False)

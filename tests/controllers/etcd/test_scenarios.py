@@ -353,7 +353,9 @@ async def test_on_request_drift_stays_until_the_annotation_is_set(recorder, worl
     assert recorder.writes(namespace=world.namespace) == [("patch", "etcds")]
 
 
-@pytest.mark.parametrize("folder", ["samples", "samples-current"])
+@pytest.mark.parametrize(
+    "folder", ["samples", pytest.param("samples-current", marks=pytest.mark.needs_current_crds)]
+)
 async def test_the_upstream_sample_runs_with_a_warning_that_it_has_no_backups(
     request, sandbox, world, client, folder
 ):

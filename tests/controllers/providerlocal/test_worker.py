@@ -194,6 +194,7 @@ async def test_a_worker_reports_errors_and_can_still_be_deleted(
     assert await traces(client, shoot) == set()
 
 
+@pytest.mark.needs_current_crds
 async def test_user_data_comes_from_a_secret_whose_loss_blocks_no_deletion(
     client, shoot, operator, stand_ins
 ):

@@ -60,6 +60,7 @@ async def test_a_config_is_rendered_into_a_secret(client, run, shoot):
     await gone(client, config)
 
 
+@pytest.mark.needs_current_crds
 async def test_a_file_in_an_image_is_left_to_the_node_agent(client, run, shoot):
     in_image = {"imageRef": {"image": "example.com/hyperkube", "filePathInImage": "/kubelet"}}
     files = [
