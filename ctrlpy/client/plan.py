@@ -105,12 +105,12 @@ def _fields(
     for path, old, new in changes(before, after):
         if path in (("metadata", "name"), ("metadata", "namespace")):
             continue
-        if _is_confidential(gvk, path):
+        if is_confidential(gvk, path):
             old, new = (None if value is None else HIDDEN for value in (old, new))
         yield dotted(path), old, new
 
 
-def _is_confidential(gvk: GroupVersionKind, path: Path) -> bool:
+def is_confidential(gvk: GroupVersionKind, path: Path) -> bool:
     if gvk.kind != "Secret" or path in (("type",), ("immutable",)):
         return False
     # kubectl copies a whole Secret into an annotation, and other tools do the like.

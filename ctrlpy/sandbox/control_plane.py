@@ -60,6 +60,7 @@ class Sandbox:
         self._controller_manager = controller_manager
         self._audit = audit
         self._api_server_args = (*(flags.AUDIT if audit else ()), *api_server_args)
+        self._controller_manager_flags = flags.CONTROLLER_MANAGER
         self._running: Processes | None = None
         self._resources = contextlib.ExitStack()
         self._lock = threading.RLock()
@@ -221,7 +222,7 @@ class Sandbox:
                 text = log.read_bytes()[offset:].lower()
                 return b"caches are synced" in text or b"attempting to acquire leader" in text
 
-            command = [str(program), *flags.CONTROLLER_MANAGER, *extra_args]
+            command = [str(program), *self._controller_manager_flags, *extra_args]
             self._processes.start(_CONTROLLER_MANAGER, command, ready=ready)
 
     def stop_controller_manager(self, *, kill: bool = False) -> None:
@@ -346,3 +347,8 @@ class Sandbox:
 
 def controller_manager_runs(sandbox: Sandbox) -> bool:
     return sandbox._processes.running(_CONTROLLER_MANAGER)
+
+
+def leave_out_controller(sandbox: Sandbox, name: str) -> None:
+    """For the controller manager's next start. A further flag could not undo the list."""
+    sandbox._controller_manager_flags = (f"--controllers=-{name}", *flags.CONTROLLER_MANAGER)

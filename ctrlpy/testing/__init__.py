@@ -7,6 +7,8 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ctrlpy.check.outside import OutsideState
+    from ctrlpy.testing.checking import check_operator
     from ctrlpy.testing.conversion import check_conversion
     from ctrlpy.testing.faults import Fault, ProxiedRequest
     from ctrlpy.testing.operator import Operator
@@ -18,9 +20,11 @@ __all__ = [
     "Fault",
     "FaultProxy",
     "Operator",
+    "OutsideState",
     "ProxiedRequest",
     "Recorder",
     "check_conversion",
+    "check_operator",
     "eventually",
     "eventually_gone",
 ]
@@ -29,9 +33,11 @@ _HOMES = {
     "Fault": "faults",
     "FaultProxy": "proxy",
     "Operator": "operator",
+    "OutsideState": "checking",
     "ProxiedRequest": "faults",
     "Recorder": "recorder",
     "check_conversion": "conversion",
+    "check_operator": "checking",
     "eventually": "waiting",
     "eventually_gone": "waiting",
 }

@@ -11,6 +11,7 @@ import click
 _COMMANDS = {
     "init": ("commands.init", "Create a project with one kind, its reconciler and a test."),
     "run": ("commands.run", "Run an operator, and with --reload again after each edit."),
+    "check": ("commands.check", "Find the bugs that show after a crash or an unusual history."),
     "sandbox": ("commands.sandbox", "Run a throwaway local control plane."),
     "generate": ("commands.generate", "Write CRDs, deployment manifests or models."),
     "migrate": ("commands.migrate", "Rewrite a kind's objects in its storage version."),

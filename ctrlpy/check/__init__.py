@@ -1,0 +1,1 @@
+"""`ctrlpy check`: run a scenario under disturbances, and compare what the cluster holds."""

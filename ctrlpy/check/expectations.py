@@ -1,0 +1,176 @@
+"""What undisturbed runs agree on at one stage, and how another run's state departs from that.
+
+No object of one run is paired with one of another. A state is taken apart into places, such as
+`spec.image` of `Pod worker-*`, and the values at each place are compared as a multiset.
+"""
+
+import functools
+import operator
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ctrlpy.check.differences import MISSING, Difference, changed, failing, field_name
+from ctrlpy.check.links import PEM, Links, Place
+from ctrlpy.check.messages import Key
+from ctrlpy.check.names import Names
+from ctrlpy.check.states import TIME, State, parts_of
+from ctrlpy.model.changes import Path, Step
+
+_ANY = "*"
+_A_TIME = "(a time)"
+_WORD = re.compile(r"""[^\s,;:@&?"']+""")
+_IS_TEXT = re.compile(r"\s|://|\":")
+_COUNTS_WRITES = re.compile("generation|revision", re.IGNORECASE)
+
+Places = dict[Place, Counter[object]]
+
+
+class Expectation:
+    """Learns from the states of two or more runs. `given` is the text of the steps."""
+
+    def __init__(self, states: Sequence[State], names: Names, given: str = "") -> None:
+        self._names, self._given, self._first = names, given, states[0]
+        self._steps = set.intersection(*(set(_all_steps(list(s.objects.values()))) for s in states))
+        self._loose: set[Place] = set()
+        """Maps and lists whose keys differ between runs."""
+        self._runs = [self._places(state, learning=True) for state in states]
+        self._counts = [Counter(map(names.general, state.objects)) for state in states]
+        self._failures = functools.reduce(operator.or_, map(self._failure_counts, states))
+        self._fixed: Places = {
+            place: functools.reduce(
+                operator.and_, (run.get(place, Counter()) for run in self._runs)
+            )
+            for place in dict.fromkeys(place for run in self._runs for place in run)
+        }
+        self._links = Links([self._random_values(run) for run in self._runs])
+
+    def differences(self, state: State) -> list[Difference]:
+        found, counts = [], Counter(map(self._names.general, state.objects))
+        comparable = set()
+        for subject in sorted({*counts, *(key for each in self._counts for key in each)}):
+            expected = {each[subject] for each in self._counts}
+            if expected == {counts[subject]}:
+                comparable.add(subject)
+            elif len(expected) == 1:
+                found.append(_miscount(subject, expected.pop(), counts[subject]))
+        places = self._places(state)
+        for place in {**self._fixed, **places}:
+            if place[0] in comparable:
+                found += self._compare(place, places.get(place, Counter()), state)
+        random = self._random_values(places)
+        found += self._links.broken({p: v for p, v in random.items() if p[0] in comparable})
+        new = self._failure_counts(state) - self._failures
+        for failure in state.failures:
+            if new[failure.controller, subject := self._names.general(failure.key)]:
+                found.append(failing(failure, subject))
+        return found
+
+    def _compare(self, place: Place, values: Counter[object], state: State) -> Iterator[Difference]:
+        fixed = self._fixed.get(place, Counter())
+        lacking, further = list((fixed - values).elements()), list((values - fixed).elements())
+        varying = [list((run.get(place, Counter()) - fixed).elements()) for run in self._runs]
+        if not any(varying):
+            if (lacking or further) and not self._is_generation(place, lacking, further, state):
+                yield changed(*place, lacking, further)
+            return
+        sizes = {len(each) for each in varying}
+        if lacking:
+            yield changed(*place, lacking, ())
+        elif len(sizes) > 1:
+            return
+        elif len(further) != (size := sizes.pop()):
+            count = f"has {len(further) + fixed.total()} values, and should have "
+            yield Difference(*place, f"{count}{size + fixed.total()}" if values else MISSING)
+        elif "" in further and not any("" in each for each in varying):
+            yield Difference(*place, "is empty")
+        else:
+            yield from _compare_texts(place, varying, further)
+
+    def _is_generation(
+        self, place: Place, expected: Sequence[object], found: Sequence[object], state: State
+    ) -> bool:
+        """Whether this is a copy of some object's generation, which depends on the history."""
+        pairs = {
+            (str(generation), str(state.generations.get(key)))
+            for key, generation in self._first.generations.items()
+        }
+        return (
+            bool(_COUNTS_WRITES.search(field_name(place[1])))
+            and len(expected) == len(found)
+            and {(str(a), str(b)) for a, b in zip(expected, found, strict=True)} <= pairs
+        )
+
+    def _places(self, state: State, *, learning: bool = False) -> Places:
+        found: Places = defaultdict(Counter)
+
+        def visit(subject: Key, path: Path, value: Any) -> None:
+            if not isinstance(value, Mapping | list):
+                if value is not None:
+                    found[subject, path][self._timeless(value)] += 1
+                return
+            for step, part in parts_of(value):
+                if step not in self._steps and (learning or (subject, path) in self._loose):
+                    self._loose.add((subject, path))
+                    if isinstance(step, str):
+                        found[subject, (*path, _ANY, "(key)")][step] += 1
+                    step = (step[0], _ANY) if isinstance(step, tuple) else _ANY
+                visit(subject, (*path, step), part)
+
+        for key, content in state.objects.items():
+            visit(self._names.general(key), (), content)
+        return dict(found)
+
+    def _timeless(self, value: object) -> object:
+        """Two runs may fall into the same minute, so a time never counts as fixed."""
+        text = TIME.sub(lambda time: time[0] if time[0] in self._given else _A_TIME, str(value))
+        return value if text == str(value) else text
+
+    def _random_values(self, places: Places) -> dict[Place, list[str]]:
+        return {
+            place: [str(value).replace(_A_TIME, " ") for value in rest.elements()]
+            for place, values in places.items()
+            if place in self._fixed and (rest := values - self._fixed[place])
+        }
+
+    def _failure_counts(self, state: State) -> Counter[tuple[str, Key]]:
+        return Counter((each.controller, self._names.general(each.key)) for each in state.failures)
+
+
+def _all_steps(value: Any) -> Iterator[Step]:
+    if isinstance(value, Mapping | list):
+        for step, part in parts_of(value):
+            yield step
+            yield from _all_steps(part)
+
+
+def _miscount(subject: Key, expected: int, found: int) -> Difference:
+    if expected and found:
+        return Difference(subject, (), f"exists {_times(found)}, and should {_times(expected)}")
+    return Difference(subject, (), MISSING if expected else "should not exist")
+
+
+def _times(count: int) -> str:
+    return {1: "once", 2: "twice"}.get(count, f"{count} times")
+
+
+def _compare_texts(
+    place: Place, varying: Sequence[Sequence[object]], found: Sequence[object]
+) -> Iterator[Difference]:
+    """A file or a URL with a password in it differs in every run, but the rest of it must not."""
+    runs = [[PEM.sub("", str(value)) for value in values] for values in (*varying, found)]
+    if not all(
+        _IS_TEXT.search(text) and text.replace("\n", "").replace("\t", "").isprintable()
+        for texts in runs[:-1]
+        for text in texts
+    ):
+        return
+    *words, now = (Counter(word for text in run for word in _WORD.findall(text)) for run in runs)
+    *lines, lines_now = (sum(text.count("\n") for text in run) for run in runs)
+    if lacking := functools.reduce(operator.and_, words) - now:
+        yield Difference(*place, "lacks the text {}", [list(lacking)])
+    elif len(set(lines)) == 1 and lines_now != lines[0]:
+        yield Difference(
+            *place, f"has {'more' if lines_now > lines[0] else 'fewer'} lines than it should"
+        )
