@@ -85,6 +85,13 @@ def peers(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def check(session: nox.Session) -> None:
+    """Run `ctrlpy check` on known bugs, their twins and all that we ship. See CONTRIBUTING.md."""
+    session.run("python", "-m", "compileall", "-q", "ctrlpy", "controllers")
+    session.run("pytest", "--override-ini=testpaths=tests/check/whole", *session.posargs)
+
+
+@nox.session(default=False)
 def soak(session: nox.Session) -> None:
     """Run replicas for ten minutes under random faults. See `nox -s soak -- --help`."""
     session.run("python", "-m", "benchmarks.soak", *session.posargs)

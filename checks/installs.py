@@ -90,7 +90,7 @@ def check(folder: Path, publish: Callable[[Path], str]) -> None:
     # Moved, and in an environment of its own, as after a clone or in an image build.
     project = (folder / "backup-operator").rename(folder / "clone")
     own = new_environment(folder / "own", ".[test]", cwd=project)
-    expect("1 passed", run(own / "pytest", cwd=project))
+    expect("2 passed", run(own / "pytest", cwd=project))
     generate = ["generate", "deploy", "backup_operator", "--image=backup:1", "--output=deploy.yaml"]
     run(own / "ctrlpy", *generate, cwd=project)
     expect("kind: Deployment", (project / "deploy.yaml").read_text())

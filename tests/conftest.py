@@ -5,8 +5,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.widgets import Gadget, install
 
-# They need a node or Go, so they run only when named, as `nox -s e2e` and `nox -s peers` do.
-collect_ignore = ["e2e", "peers"]
+# They need a node, Go or an hour, so they run only when named, as their nox sessions do.
+collect_ignore = ["e2e", "peers", "check/whole"]
 
 # These start first, the slowest at the top, so that no worker is left alone with one at the end.
 SLOW = (
@@ -17,6 +17,7 @@ SLOW = (
     "tests/controllers/nestedcontrolplane/test_kills.py",
     "tests/surface/test_upgrade.py",
     "tests/controllers/providerlocal/",
+    "tests/check/test_checker.py",
     "tests/codegen/",
     "tests/cli/",
     "tests/manager/sharding/",

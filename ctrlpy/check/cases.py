@@ -23,8 +23,8 @@ class Property(enum.Enum):
     RESTART = "restart"
     CRASH = "crash"
     LOST_ANSWER = "lost-answer"
-    MISSED_STEPS = "missed-steps"
     HISTORY = "history"
+    MISSED_STEPS = "missed-steps"
     DRIFT = "drift"
     CLEAN_UP = "clean-up"
 

@@ -1,6 +1,9 @@
 """A whole check: the undisturbed runs, then the cases for as long as the budget lasts."""
 
+import functools
+import operator
 import time
+from collections import Counter
 from collections.abc import Callable
 
 from ctrlpy.check.bench import Bench, Order, open_bench
@@ -139,6 +142,8 @@ class _Checker:
         kinds = {kind for _, kind in self._bench.cluster.observer.resources}
         kinds |= {key.kind for state in outcome.states.values() for key in state.objects}
         self._waivers.require_known(kinds)
+        if outcome.undeletable:
+            self._report.notes.append(f"Clean-up was not checked. Refused: {outcome.undeletable}")
         absent = ", ".join(sorted(set(outcome.absent_kinds)))
         if absent:
             self._report.notes.append(f"A controller never ran, because it waits for {absent}.")
@@ -153,7 +158,11 @@ class _Checker:
 
     def _cases(self) -> list[Case]:
         first = self._judge.references[0]
-        writes = {stage: [write.label for write in each] for stage, each in first.writes.items()}
+        writes = {}
+        for stage in sorted(first.writes):
+            # A write that depends on timing is tried only as often as every run has made it.
+            runs = (Counter(w.label for w in run.writes[stage]) for run in self._judge.references)
+            writes[stage] = list(functools.reduce(operator.and_, runs).elements())
         children = [
             child_name(self._judge, key)
             for key in first.children

@@ -25,7 +25,7 @@ _WEBHOOK_CONFIGURATIONS = ("MutatingWebhookConfiguration", "ValidatingWebhookCon
 
 
 class Cluster:
-    """It also plays the namespace controller, which would wait five seconds before each deletion."""
+    """It also plays the namespace controller, which would delay each deletion by seconds."""
 
     def __init__(self, client: Client, observer: Observer) -> None:
         self.observer = observer
@@ -43,9 +43,17 @@ class Cluster:
     async def take_baseline(self) -> None:
         """What the cluster holds now is what each run starts from."""
         with anyio.move_on_after(_RESET_SECONDS):
-            while not (self.observer.listed and self._quiet_for(0.3)):  # noqa: ASYNC110
+            while not (self._is_furnished() and self._quiet_for(0.3)):  # noqa: ASYNC110
                 await anyio.sleep(_QUIET)
         self._baseline, self.applied = dict(self.observer.objects), {}
+
+    def _is_furnished(self) -> bool:
+        """Whether the controller manager has begun its work."""
+        return self.observer.listed and all(
+            Key(kind, namespace.name, name) in self.observer.objects
+            for namespace, _ in self.observer.of_kind("Namespace")
+            for kind, name in (("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt"))
+        )
 
     async def apply(self, objects: Iterable[Unstructured]) -> None:
         """As `--apply` does in a sandbox, and so with any status that they have."""
@@ -126,8 +134,14 @@ class Cluster:
             "deletionTimestamp" not in metadata
             and (owners := metadata.get("ownerReferences"))
             and not any(owner["uid"] in uids for owner in owners)
+            and ("namespace" in metadata or not any(map(self._is_namespaced, owners)))
             for metadata in objects
         )
+
+    def _is_namespaced(self, owner: Json) -> bool:
+        """The collector never deletes a cluster-scoped object for such an owner."""
+        kind = owner["apiVersion"].rpartition("/")[0], owner["kind"]
+        return kind not in self.observer.resources or self.observer.resources[kind].namespaced
 
     def has_workloads_in_motion(self) -> bool:
         for key, obj in self.observer.objects.items():

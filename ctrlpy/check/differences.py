@@ -9,7 +9,6 @@ from ctrlpy.check.messages import Failure, Key
 from ctrlpy.check.states import ITEM, OUTSIDE, State, differ_in_time_only, parts_of
 from ctrlpy.model.changes import Path, dotted
 
-MISSING = "is missing"
 HELD = "is still being deleted, held by {}"
 FAILING = "is left failing: {}"
 
@@ -21,7 +20,7 @@ class Difference:
     subject: Key
     path: Path
     wording: str
-    """Has a `{}` for each of `values`."""
+    """Has a `{}` for each of `values`, and `{usually}` where it names the undisturbed run."""
     values: Sequence[Sequence[object]] = field(default=(), compare=False)
     """They may be secret, so only the report puts them into the wording."""
     other: tuple[Key, Path] | None = None
@@ -43,10 +42,10 @@ def changed(
 ) -> Difference:
     """`expected` and `found` are the values that only one side has."""
     if expected and found:
-        return Difference(subject, path, "is {}, and should be {}", [found, expected])
+        return Difference(subject, path, "is {}, but {} {usually}", [found, expected])
     if found:
-        return Difference(subject, path, "has {}, which should not be there", [found])
-    return Difference(subject, path, "lacks {}", [expected])
+        return Difference(subject, path, "has {}, but not {usually}", [found])
+    return Difference(subject, path, "lacks {}, which it has {usually}", [expected])
 
 
 def since_restart(before: State, after: State, name: Callable[[Key], Key]) -> Iterator[Difference]:

@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ctrlpy.check.differences import MISSING, Difference, changed, failing, field_name
+from ctrlpy.check.differences import Difference, changed, failing, field_name
 from ctrlpy.check.links import PEM, Links, Place
 from ctrlpy.check.messages import Key
 from ctrlpy.check.names import Names
@@ -44,7 +44,9 @@ class Expectation:
             )
             for place in dict.fromkeys(place for run in self._runs for place in run)
         }
-        self._links = Links([self._random_values(run) for run in self._runs])
+        random = [self._random_values(run) for run in self._runs]
+        self._varying = {place for run in random for place in run}
+        self._links = Links(random)
 
     def differences(self, state: State) -> list[Difference]:
         found, counts = [], Counter(map(self._names.general, state.objects))
@@ -58,7 +60,7 @@ class Expectation:
         places = self._places(state)
         for place in {**self._fixed, **places}:
             if place[0] in comparable:
-                found += self._compare(place, places.get(place, Counter()), state)
+                found += self._compare(place, places, state)
         random = self._random_values(places)
         found += self._links.broken({p: v for p, v in random.items() if p[0] in comparable})
         new = self._failure_counts(state) - self._failures
@@ -67,12 +69,17 @@ class Expectation:
                 found.append(failing(failure, subject))
         return found
 
-    def _compare(self, place: Place, values: Counter[object], state: State) -> Iterator[Difference]:
-        fixed = self._fixed.get(place, Counter())
+    def _compare(self, place: Place, places: Places, state: State) -> Iterator[Difference]:
+        values, fixed = places.get(place, Counter()), self._fixed.get(place, Counter())
+        if place not in self._varying and values == fixed:
+            return
         lacking, further = list((fixed - values).elements()), list((values - fixed).elements())
         varying = [list((run.get(place, Counter()) - fixed).elements()) for run in self._runs]
+        if lacking and further and _of_kind(places, place) == _of_kind(self._runs[0], place):
+            # Objects have traded values, as they do with what is handed out in order of arrival.
+            return
         if not any(varying):
-            if (lacking or further) and not self._is_generation(place, lacking, further, state):
+            if not self._is_generation(place, lacking, further, state):
                 yield changed(*place, lacking, further)
             return
         sizes = {len(each) for each in varying}
@@ -81,10 +88,10 @@ class Expectation:
         elif len(sizes) > 1:
             return
         elif len(further) != (size := sizes.pop()):
-            count = f"has {len(further) + fixed.total()} values, and should have "
-            yield Difference(*place, f"{count}{size + fixed.total()}" if values else MISSING)
+            count = f"has {values.total()} values, but {size + fixed.total()} {{usually}}"
+            yield Difference(*place, count if values and size else _presence(bool(values)))
         elif "" in further and not any("" in each for each in varying):
-            yield Difference(*place, "is empty")
+            yield Difference(*place, "is empty, but not {usually}")
         else:
             yield from _compare_texts(place, varying, further)
 
@@ -138,6 +145,12 @@ class Expectation:
         return Counter((each.controller, self._names.general(each.key)) for each in state.failures)
 
 
+def _of_kind(places: Places, place: Place) -> Counter[object]:
+    """The values of this field in all objects of this kind."""
+    same = (v for (key, path), v in places.items() if (key.kind, path) == (place[0].kind, place[1]))
+    return sum(same, Counter())
+
+
 def _all_steps(value: Any) -> Iterator[Step]:
     if isinstance(value, Mapping | list):
         for step, part in parts_of(value):
@@ -147,8 +160,14 @@ def _all_steps(value: Any) -> Iterator[Step]:
 
 def _miscount(subject: Key, expected: int, found: int) -> Difference:
     if expected and found:
-        return Difference(subject, (), f"exists {_times(found)}, and should {_times(expected)}")
-    return Difference(subject, (), MISSING if expected else "should not exist")
+        return Difference(
+            subject, (), f"exists {_times(found)}, but {_times(expected)} {{usually}}"
+        )
+    return Difference(subject, (), _presence(bool(found)))
+
+
+def _presence(present: bool) -> str:
+    return "exists, but not {usually}" if present else "is missing, but exists {usually}"
 
 
 def _times(count: int) -> str:
@@ -169,8 +188,8 @@ def _compare_texts(
     *words, now = (Counter(word for text in run for word in _WORD.findall(text)) for run in runs)
     *lines, lines_now = (sum(text.count("\n") for text in run) for run in runs)
     if lacking := functools.reduce(operator.and_, words) - now:
-        yield Difference(*place, "lacks the text {}", [list(lacking)])
+        yield Difference(*place, "lacks the text {}, which it has {usually}", [list(lacking)])
     elif len(set(lines)) == 1 and lines_now != lines[0]:
         yield Difference(
-            *place, f"has {'more' if lines_now > lines[0] else 'fewer'} lines than it should"
+            *place, f"has {'more' if lines_now > lines[0] else 'fewer'} lines than {{usually}}"
         )

@@ -48,7 +48,7 @@ class ForkServer:
         """A new process, and the line to it."""
         ours, theirs = _pair()
         with theirs:
-            return self._ask(None, theirs), ours
+            return self._ask(0, theirs), ours
 
     def kill(self, pid: int) -> None:
         """Kill a fork with all that it has started, and wait until it is gone."""
@@ -58,7 +58,7 @@ class ForkServer:
         self._control.close()
         self._process.wait()
 
-    def _ask(self, pid: int | None, line: Connection | None = None) -> int:
+    def _ask(self, pid: int, line: Connection | None = None) -> int:
         try:
             self._control.send(pid)
             if line:
@@ -75,7 +75,8 @@ def serve(control: Connection, run: Callable[[Connection], object]) -> None:
     forks: set[int] = set()
     try:
         while True:
-            if (pid := control.recv()) is None:
+            pid: int = control.recv()
+            if not pid:
                 with Connection(recv_handle(control)) as line:
                     if not (pid := os.fork()):
                         _become_fork(control, line, run)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from ctrlpy.check.messages import Key
-from ctrlpy.check.states import State
+from ctrlpy.check.states import OUTSIDE, State
 
 
 class Names:
@@ -24,12 +24,18 @@ class Names:
             shared = set.intersection(*(_all_stems(each - fixed) for each in names))
             for name in set.union(*names) - fixed:
                 self._stems[kind] |= set(_longest(name, shared))
+        parts = [{key for key in run if key.group == OUTSIDE} for run in keys]
+        self._fixed_parts = set.intersection(*parts) if any(p != parts[0] for p in parts) else None
+        """Set only if the names of the outside state's parts differ between runs."""
         for state in (state for run in runs for state in run):
             for key in state.objects:
                 if stem := state.metadata(key).get("generateName"):
                     self._stems[key.group, key.kind].add(stem)
 
     def general(self, key: Key) -> Key:
+        if key.group == OUTSIDE:
+            fixed = self._fixed_parts is None or key in self._fixed_parts
+            return key if fixed else key._replace(kind="*")
         namespace = key.namespace and self._general(("", "Namespace"), key.namespace)
         return key._replace(
             namespace=namespace, name=self._general((key.group, key.kind), key.name)

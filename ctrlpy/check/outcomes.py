@@ -41,6 +41,8 @@ class Outcome:
     unsettled: list[Difference] = field(default_factory=list)
     skipped: str = ""
     """Why the disturbance could not be made."""
+    undeletable: str = ""
+    """Why the server refused the deletion, if it did."""
     reconciled: int = 0
     absent_kinds: list[str] = field(default_factory=list)
 

@@ -57,7 +57,8 @@ class OperatorProcess:
             except TimeoutError:
                 raise CheckError(
                     f"{self._launch.target} has not started within {self._timeout:g} s. It must "
-                    f"call ctrlpy.main; if it only needs longer, raise the timeout.\n{self._output()}"
+                    "call ctrlpy.main; if it only needs longer, raise the timeout.\n"
+                    + self._output()
                 ) from None
             if isinstance(answer, Refused):
                 raise CheckError(answer.reason)

@@ -47,9 +47,10 @@ class Report:
 
     def remarks(self) -> list[str]:
         """What was not checked."""
-        lines = list(self.notes)
-        for outcome in (each for each in self.tried if each.skipped):
-            lines.append(f"Not tried: {outcome.case}, since {self.secrecy.scrub(outcome.skipped)}.")
+        lines = [self.secrecy.scrub(note) for note in self.notes]
+        for reason in dict.fromkeys(each.skipped for each in self.tried if each.skipped):
+            names = ", ".join(str(each.case) for each in self.tried if each.skipped == reason)
+            lines.append(f"Not tried: {names} ({self.secrecy.scrub(reason)}).")
         if self.left_out:
             left = Counter(case.property for case in self.left_out)
             total = left + Counter(outcome.case.property for outcome in self.tried)
@@ -66,7 +67,9 @@ class Report:
             yield f"    {write.action}" + f" ({write.place})" * bool(write.place)
         yield f"  {self._moment(finding)}:"
         for difference in finding.differences[:_MOST_DIFFERENCES]:
-            yield from (f"    {line}" for line in self._words(difference).splitlines())
+            yield from (
+                f"    {line}" for line in self._words(difference, finding.case).splitlines()
+            )
         if (more := len(finding.differences) - _MOST_DIFFERENCES) > 0:
             yield f"    and {more} more"
         if count := len(finding.alike):
@@ -97,7 +100,7 @@ class Report:
     def _moment(self, finding: Finding) -> str:
         case = finding.case
         if case.property is Property.HISTORY and finding.stage != DELETION:
-            return "Compared with the run through all steps"
+            return "Afterwards"
         if finding.stage != DELETION and (
             case.child or (case.property, case.stage) == (Property.RESTART, finding.stage)
         ):
@@ -109,11 +112,17 @@ class Report:
             return "the start" if stage == START else "the deletion"
         return f"step {stage} ({self.order.steps[stage - 1]})"
 
-    def _words(self, difference: Difference) -> str:
+    def _words(self, difference: Difference, case: Case) -> str:
         values = [self._values(difference, each) for each in difference.values]
-        wording = difference.wording.format(*values)
+        history = case.property is Property.HISTORY
+        usually = "after all the steps" if history else "in an undisturbed run"
+        wording = difference.wording.format(*values, usually=usually)
         if values == [HIDDEN, HIDDEN]:
-            wording = "has changed" if wording.startswith("changed") else "has another value"
+            wording = (
+                "has changed"
+                if wording.startswith("changed")
+                else f"has another value than {usually}"
+            )
         words = [_place(difference.subject, difference.path), wording]
         words += [_place(*difference.other)] if difference.other else []
         words += [f"({difference.place})"] if difference.place else []

@@ -167,7 +167,11 @@ class Run:
             away = number == 0 and self._case.away_until == DELETION
             if away:
                 await self._leave()
-            await self._insist("the deletion", functools.partial(self._cluster.delete, wave))
+            try:
+                await self._insist("the deletion", functools.partial(self._cluster.delete, wave))
+            except StepRefused as error:
+                self._outcome.undeletable = str(error)
+                return
             if away:
                 await self._operator.start()
             rest = [key for later in waves[number + 1 :] for key in later]

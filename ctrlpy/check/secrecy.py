@@ -35,7 +35,8 @@ class Secrecy:
 
     def show(self, subject: Key, path: Path, value: object) -> str:
         """A value at this place, as it may be printed."""
-        if path and is_confidential(GroupVersionKind(subject.group, "", subject.kind), path):
+        kind = GroupVersionKind(subject.group, "", subject.kind)
+        if isinstance(value, str) and path and is_confidential(kind, path):
             return HIDDEN
         text = self.scrub(value if isinstance(value, str) else json.dumps(value))
         quoted = isinstance(value, str) and path and text != HIDDEN

@@ -1,4 +1,4 @@
-"""Waiting until the operator, the stand-ins and Kubernetes' own controllers have done all they will.
+"""Waiting until the operator and the other controllers have done all that they will.
 
 The operator says when it is idle, and its timers are made to ring early. What else may still come
 cannot be known. So a run goes on at once if the state is the expected one, and else only after a
@@ -66,13 +66,14 @@ class Settling:
         while True:
             await self._cluster.empty_namespaces()
             status = await operator.status(hasten=hasten)
-            busy = status.busy or (await self._stand_ins.status(hasten=hasten)).busy
+            others = await self._stand_ins.status(hasten=hasten)
+            busy = status.busy or others.busy
             await anyio.sleep(_PAUSE)
             new, read, hasten = log[read:], len(log), False
             now = time.monotonic()
             if counted := list(self._edits(new, times_too=not ringing)):
                 edits.update(counted)
-                if self.learning:
+                if self.learning and now - active_at < self._timeout / 2:
                     self._longest_lull = max(self._longest_lull, now - active_at)
                 active_at, hastened = now, 0
             if counted or busy:
@@ -82,7 +83,7 @@ class Settling:
                 continue
             idle_at = now
             ringing = False
-            if status.timers and not hastened:
+            if (status.timers or others.timers) and not hastened:
                 hastened, hasten, ringing = 1, True, True
                 continue
             slowed = any(
@@ -108,7 +109,8 @@ class Settling:
         cluster = self._cluster
         if cluster.awaits_collection():
             return _SILENCE_OF_THE_COLLECTOR
-        slow = status.timers or cluster.has_workloads_in_motion() or not cluster.observed
+        slow = status.timers or status.absent_kinds or not cluster.observed
+        slow = slow or cluster.has_workloads_in_motion()
         seconds = max(_SILENCE_WITH_TIMERS if slow else _SILENCE, 1.5 * self._longest_lull)
         ending = any(
             "deletionTimestamp" in obj["metadata"] for obj in cluster.observer.objects.values()

@@ -17,6 +17,8 @@ ITEM = "(each)"
 """The step to each item of a list whose items have no names."""
 TIME = re.compile(
     r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?"
+    r"|(?:[A-Z][a-z]{2}, \d\d? [A-Z][a-z]{2} \d{4} )?(?<![\w:])\d\d:\d\d:\d\d(?:\.\d+)?(?![\w:])"
+    r"|(?<![\w.])20\d\d[01]\d[0-3]\d[-Tt_]?\d{6}Z?(?!\w)"
     r"|(?<![\w.])1[6-9]\d{8}(?:\d{3}){0,3}(?:\.\d+)?(?!\w)"
 )
 WORKLOADS = {("apps", kind) for kind in ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet")}
@@ -104,10 +106,6 @@ def parts_of(value: Any) -> Iterator[tuple[Step, Any]]:
             yield from (((name, item[name]), item) for item in value)
             return
     yield from ((ITEM, item) for item in value)
-
-
-def is_time(value: object) -> bool:
-    return bool(TIME.fullmatch(str(value)))
 
 
 def differ_in_time_only(old: object, new: object) -> bool:

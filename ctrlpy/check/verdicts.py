@@ -136,8 +136,14 @@ class Judge:
 def merged(findings: Iterable[Finding]) -> list[Finding]:
     """One finding for all the cases of a property that went wrong in the same way."""
     first: dict[tuple[Property, frozenset[Difference]], Finding] = {}
-    for finding in findings:
-        kept = first.setdefault((finding.case.property, frozenset(finding.differences)), finding)
-        if kept is not finding:
+    stale: set[Difference] = set()
+    for finding in sorted(findings, key=lambda each: list(Property).index(each.case.property)):
+        tried, differences = finding.case.property, frozenset(finding.differences)
+        if tried is Property.HISTORY:
+            stale |= differences
+        # What an earlier step has left over is not expected to come back.
+        elif tried is Property.DRIFT and differences <= stale:
+            continue
+        if (kept := first.setdefault((tried, differences), finding)) is not finding:
             kept.alike.append(finding.case)
-    return sorted(first.values(), key=lambda each: list(Property).index(each.case.property))
+    return list(first.values())

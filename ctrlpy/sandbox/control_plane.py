@@ -60,7 +60,7 @@ class Sandbox:
         self._controller_manager = controller_manager
         self._audit = audit
         self._api_server_args = (*(flags.AUDIT if audit else ()), *api_server_args)
-        self._controller_manager_flags = flags.CONTROLLER_MANAGER
+        self._controller_manager_flags: Sequence[str] = flags.CONTROLLER_MANAGER
         self._running: Processes | None = None
         self._resources = contextlib.ExitStack()
         self._lock = threading.RLock()
@@ -350,5 +350,5 @@ def controller_manager_runs(sandbox: Sandbox) -> bool:
 
 
 def leave_out_controller(sandbox: Sandbox, name: str) -> None:
-    """For the controller manager's next start. A further flag could not undo the list."""
+    """For the controller manager's next start. The first mention of a name decides."""
     sandbox._controller_manager_flags = (f"--controllers=-{name}", *flags.CONTROLLER_MANAGER)

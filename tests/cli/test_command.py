@@ -59,7 +59,7 @@ def test_help_loads_nothing_heavy():
     program = """
 import sys
 from ctrlpy.cli.commands import main
-for line in ("", "init", "run", "sandbox", "generate", "generate deploy", "generate models"):
+for line in ("", "init", "run", "check", "sandbox", "generate", "generate deploy", "generate models"):
     main([*line.split(), "--help"], standalone_mode=False)
 assert not {"pydantic", "aiohttp", "jinja2", "asyncio"} & sys.modules.keys()
 """
@@ -79,7 +79,7 @@ def test_every_command_and_option_is_explained():
         yield " ".join(path)
 
     assert set(walk(main)) == {
-        *("", "init", "run", "sandbox", "migrate", "status", "explain"),
+        *("", "init", "run", "check", "sandbox", "migrate", "status", "explain"),
         *("generate", "generate crds", "generate deploy", "generate helm", "generate models"),
     }
     assert "--leader-election-id" in call("run", WIDGET, "--reload", "--help").stdout
@@ -233,8 +233,10 @@ def test_a_new_project_passes_its_test_and_generates_its_manifests(monkeypatch):
     assert crd.name == "backupplans.init.example.com"
     assert "What to put into the ConfigMap." in str(crd["spec"])
     assert generated(*DEPLOY, "backup_plan_operator/")["Deployment"].name == "backup-plan-operator"
-    tests = subprocess.run([sys.executable, "-m", "pytest"], capture_output=True, text=True)
-    assert "1 passed" in tests.stdout, tests.stdout
+    # `nox -s check` runs the project's other test, which takes half a minute.
+    command = [sys.executable, "-m", "pytest", "--deselect=tests/test_check.py"]
+    tests = subprocess.run(command, capture_output=True, text=True)
+    assert "1 passed, 1 deselected" in tests.stdout, tests.stdout
 
 
 def test_init_overwrites_nothing():

@@ -35,12 +35,14 @@ class _Command(click.Command):
 class _Progress(contextlib.ExitStack):
     """A bar on standard error, from the moment that the number of cases is known."""
 
+    _bar: Any
+
     def __call__(self, done: int, total: int) -> None:
         if done:
             self._bar.update(1)
         elif total:
             label = f"Trying {total} case{'s' * (total != 1)}"
-            bar: Any = click.progressbar(length=total, label=label, show_pos=True, file=sys.stderr)
+            bar = click.progressbar(length=total, label=label, show_pos=True, file=sys.stderr)
             self._bar = self.enter_context(bar)
 
 
@@ -77,7 +79,7 @@ class _Progress(contextlib.ExitStack):
 )
 @click.option("--replay", metavar="CASE", help="Run only this case, which a finding names.")
 @click.pass_context
-def check(context: click.Context, target: Program, steps: Sequence[str], **options: Any) -> None:
+def check(context: click.Context, /, target: Program, steps: Sequence[str], **options: Any) -> None:
     """Find the bugs of TARGET that show only after a crash or an unusual history.
 
     TARGET is a Python file or module that calls ctrlpy.main. Each STEP is a file or folder of

@@ -76,7 +76,7 @@ def _operate(
     chosen, settings = _read_flags(parts, args, keywords.get("options"))
     configure_logging(level=settings.log_level)
     # As in a Pod, the webhooks keep their address and their certificate over a restart.
-    webhooks = {"port": launch.webhook_port, "namespace": "kube-system"}
+    webhooks: dict[str, Any] = {"port": launch.webhook_port, "namespace": "kube-system"}
     settings = dataclasses.replace(
         settings,
         lifespan=keywords.get("lifespan"),
@@ -115,7 +115,8 @@ def _read_flags(
             raise click.UsageError(
                 f"a checked operator takes no --{name.replace('_', '-')}: {why}."
             )
-    return operator.resolve(parts, options, **values | {"sandbox": True})
+    values["sandbox"] = True
+    return operator.resolve(parts, options, **values)
 
 
 async def _install_crds(spec: OperatorSpec) -> None:

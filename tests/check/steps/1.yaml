@@ -1,0 +1,4 @@
+apiVersion: check.example.com/v1
+kind: App
+metadata: {name: shop}
+spec: {release: 1, expose: true, settings: {colour: red, size: big, shape: round}}

@@ -1,0 +1,4 @@
+apiVersion: check.example.com/v1
+kind: App
+metadata: {name: shop}
+spec: {release: 2, settings: {colour: blue, shape: round, mood: calm}}

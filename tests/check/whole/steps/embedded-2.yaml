@@ -1,0 +1,7 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: milk
+  labels: {example.com/note: "true"}
+  annotations: {example.com/expires: "2001-01-01T00:00:00+00:00"}
+data: {text: milk}

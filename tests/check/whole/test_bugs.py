@@ -1,0 +1,33 @@
+"""Whole checks of each bug and of its corrected twin. `CHECK_RUNS` says how often a twin runs."""
+
+import os
+
+import pytest
+
+from ctrlpy.testing import check_operator
+from tests.check.scenarios import BUGS, HERE, arguments, outside_of
+
+SEEDS = range(int(os.environ.get("CHECK_RUNS", "10")))
+pytestmark = pytest.mark.timeout(900)
+
+
+@pytest.mark.parametrize("name", BUGS)
+def test_the_bug_is_found(name, tmp_path, monkeypatch):
+    outside = outside_of(name, tmp_path, monkeypatch)
+    with pytest.raises(AssertionError) as raised:
+        check_operator(*arguments(name), flags=["--controllers=buggy"], outside=outside, timeout=10)
+    tried, text = BUGS[name]
+    stories = str(raised.value).split("\n\n")
+    assert any(each.startswith(f"{tried}: ") and text in each for each in stories), raised.value
+
+
+@pytest.mark.parametrize("name", BUGS)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_twin_draws_no_finding(seed, name, tmp_path, monkeypatch, capsys):
+    outside = outside_of(name, tmp_path, monkeypatch)
+    check_operator(*arguments(name), flags=["--controllers=fixed"], outside=outside, seed=seed)
+    assert capsys.readouterr().out.startswith("No findings in ")
+
+
+def test_nothing_that_a_correct_operator_does_is_taken_for_a_bug():
+    check_operator(*(HERE / "correct" / name for name in ("everything.py", "1.yaml", "2.yaml")))

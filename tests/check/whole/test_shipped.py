@@ -1,0 +1,101 @@
+"""Whole checks of the examples, the plugins and a new project. `CHECK_BUDGET` limits each."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import asyncpg
+import pytest
+
+from ctrlpy.testing import check_operator
+from tests.check.scenarios import Table
+from tests.examples.test_postgres import postgres  # noqa: F401 - a fixture
+from tests.pages import ROOT
+
+BUDGET = float(os.environ.get("CHECK_BUDGET", "300"))
+STEPS = Path(__file__).parent / "steps"
+pytestmark = pytest.mark.timeout(BUDGET + 600)
+
+
+def check_example(name, **options):
+    steps = sorted(STEPS.glob(f"{name}-*.yaml"))
+    check_operator(ROOT / f"examples/{name}.py", *steps, budget=BUDGET, **options)
+
+
+@pytest.mark.parametrize("name", ["widget", "worker_pool", "secret_rollout", "webhook"])
+def test_an_example(name):
+    check_example(name)
+
+
+def test_the_embedded_example(tmp_path):
+    """It makes its own manager, so its reconciler is checked through a program of two lines."""
+    program = "import ctrlpy, examples.embedded\nctrlpy.main(examples.embedded.Expiry())\n"
+    (target := tmp_path / "notes.py").write_text(program)
+    check_operator(target, *sorted(STEPS.glob("embedded-*.yaml")), budget=BUDGET)
+
+
+def test_the_dns_example(tmp_path, monkeypatch):
+    class Files:
+        def reset(self):
+            for file in tmp_path.iterdir():
+                file.unlink()
+
+        def read(self):
+            return {file.name: file.read_text() for file in tmp_path.iterdir()}
+
+    monkeypatch.setenv("HOSTS_DIR", str(tmp_path))
+    check_example("dns_records", outside=Files())
+
+
+def test_the_ledger_example(tmp_path):
+    ledger = Table(tmp_path / "ports.db", "ports", "port INT UNIQUE, holder TEXT UNIQUE")
+    check_example("port_ledger", flags=["--ledger", ledger.file], outside=ledger)
+
+
+def test_the_postgres_example(postgres):  # noqa: F811
+    async def fetch(*statements):
+        connection = await asyncpg.connect(postgres.url)
+        try:
+            return [await connection.fetch(each) for each in statements]
+        finally:
+            await connection.close()
+
+    class Server:
+        async def reset(self):
+            await fetch("DROP DATABASE IF EXISTS shop WITH (FORCE)", "DROP ROLE IF EXISTS shop")
+
+        async def read(self):
+            databases, roles = await fetch(
+                "SELECT datname, datconnlimit, datallowconn FROM pg_database",
+                "SELECT rolname, rolcanlogin FROM pg_roles",
+            )
+            return {"databases": databases, "roles": roles}
+
+    check_example("postgres", flags=["--postgres-url", postgres.url], outside=Server())
+
+
+@pytest.mark.parametrize(
+    ("plugin", "sample", "waive"),
+    [
+        ("clusterset", "clusterset", []),
+        ("etcd", "etcd", []),
+        ("nestedcontrolplane", "nestedcontrolplane", []),
+        ("antreainstall", "antreainstall", []),
+        ("provider-local", "providerlocal", []),
+        ("provider-local", "providerlocal-shoot", []),
+    ],
+)
+def test_a_plugin(plugin, sample, waive, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    steps = [f"examples/samples/{sample}.yaml", (STEPS / f"{sample}-2.yaml").relative_to(ROOT)]
+    flags = ["--controllers", plugin]
+    check_operator("controllers.main", *steps, flags=flags, waive=waive, budget=BUDGET)
+
+
+def test_a_new_project_passes_its_check(tmp_path):
+    subprocess.run([sys.executable, "-m", "ctrlpy", "init", "lamp"], cwd=tmp_path, check=True)
+    command = [sys.executable, "-m", "pytest", "-s", "tests/test_check.py"]
+    tests = subprocess.run(command, cwd=tmp_path / "lamp", capture_output=True, text=True)
+    assert "No findings in 17 cases" in tests.stdout, tests.stdout
+    assert tests.returncode == 0
