@@ -25,9 +25,10 @@ from ctrlpy.api.apps_v1 import Deployment, StatefulSet
 from ctrlpy.api.core_v1 import ConfigMap, Namespace, Pod, Secret, Service
 from ctrlpy.codegen import crd_for
 from ctrlpy.sandbox import Sandbox
-from ctrlpy.testing import FaultProxy, eventually
+from ctrlpy.testing import FaultProxy, check_operator, eventually
 from ctrlpy.webhook import ConversionWebhook
 from examples.widget import Widget, WidgetReconciler, WidgetSpec
+from tests.check.scenarios import Table
 from tests.pages import PAGES, ROOT, blocks
 from tests.widgets import named
 
@@ -479,6 +480,23 @@ async def testing_page(page):
     page.give(widget=widget_in(page.namespace))
     page.before["recorder.writes("] = run_by_itself
     yield
+
+
+@context("docs/check.md")
+async def check_page(page):
+    """A whole check takes half a minute, so tests/check/whole/test_page.py makes the real ones."""
+
+    def call_outside(*args, **options):
+        inspect.signature(check_operator).bind(*args, **options)
+        (outside := options["outside"]).reset()
+        Table(outside.file, "ports", "port, holder").reset()
+        assert outside.read() == {"ports": []}
+
+    page.fixtures["tmp_path"] = Path.cwd()
+    page.monkeypatch.setattr(ctrlpy.testing, "check_operator", call_outside)
+    yield
+    operator = await page.operate(page.names.LoginReconciler(), manual=True)
+    await operator.reconcile(await page.client.create(widget_in(page.namespace)))
 
 
 @context("docs/webhooks.md")

@@ -59,7 +59,7 @@ def test_help_loads_nothing_heavy():
     program = """
 import sys
 from ctrlpy.cli.commands import main
-for line in ("", "init", "run", "check", "sandbox", "generate", "generate deploy", "generate models"):
+for line in "|init|run|check|sandbox|generate|generate deploy|generate models".split("|"):
     main([*line.split(), "--help"], standalone_mode=False)
 assert not {"pydantic", "aiohttp", "jinja2", "asyncio"} & sys.modules.keys()
 """

@@ -31,3 +31,18 @@ def test_the_twin_draws_no_finding(seed, name, tmp_path, monkeypatch, capsys):
 
 def test_nothing_that_a_correct_operator_does_is_taken_for_a_bug():
     check_operator(*(HERE / "correct" / name for name in ("everything.py", "1.yaml", "2.yaml")))
+
+
+def test_a_spent_budget_says_what_it_left_out(capsys):
+    check_operator(*arguments("half_made"), flags=["--controllers=buggy"], budget=0.001)
+    assert "left out these cases: 1 of 2 for Restart, 2 of 2 for Crash" in capsys.readouterr().out
+
+
+def test_waivers_take_the_findings_away():
+    waive = ["crash", "lost-answer:Service", "drift:Service"]
+    check_operator(*arguments("half_made"), flags=["--controllers=buggy"], waive=waive)
+
+
+def test_a_field_that_never_settles_can_be_waived():
+    waive = ["ConfigMap.data.renderedAt"]
+    check_operator(*arguments("rendered_at"), flags=["--controllers=buggy"], waive=waive)

@@ -10,7 +10,7 @@ import pytest
 
 from ctrlpy.testing import check_operator
 from tests.check.scenarios import Table
-from tests.examples.test_postgres import postgres  # noqa: F401 - a fixture
+from tests.examples.test_postgres import installation, server  # noqa: F401 - fixtures
 from tests.pages import ROOT
 
 BUDGET = float(os.environ.get("CHECK_BUDGET", "300"))
@@ -53,9 +53,9 @@ def test_the_ledger_example(tmp_path):
     check_example("port_ledger", flags=["--ledger", ledger.file], outside=ledger)
 
 
-def test_the_postgres_example(postgres):  # noqa: F811
+def test_the_postgres_example(server):  # noqa: F811
     async def fetch(*statements):
-        connection = await asyncpg.connect(postgres.url)
+        connection = await asyncpg.connect(server.url)
         try:
             return [await connection.fetch(each) for each in statements]
         finally:
@@ -72,7 +72,7 @@ def test_the_postgres_example(postgres):  # noqa: F811
             )
             return {"databases": databases, "roles": roles}
 
-    check_example("postgres", flags=["--postgres-url", postgres.url], outside=Server())
+    check_example("postgres", flags=["--postgres-url", server.url], outside=Server())
 
 
 @pytest.mark.parametrize(
