@@ -166,7 +166,7 @@ class _Checker:
         children = [
             child_name(self._judge, key)
             for key in first.children
-            if not self._waivers.cover(Property.DRIFT, key.kind)
+            if not self._waivers.cover(Property.DRIFT, key)
         ]
         outside = self._bench.outside is not None
         return all_cases(len(self._bench.steps), writes, children, outside=outside)

@@ -112,8 +112,8 @@ class Status:
     timers: bool = False
     """Whether a pass or a periodic function is due later."""
     failures: Sequence[Failure] = ()
-    slowed: Sequence[tuple[str, Sequence[str]]] = ()
-    """The kind and the fields of each hot loop whose next pass is held back."""
+    slowed: Sequence[tuple[Key, Sequence[str]]] = ()
+    """The object and the fields of each hot loop whose next pass is held back."""
     objects: int = 0
     """How many objects its controllers reconcile."""
     absent_kinds: Sequence[str] = ()

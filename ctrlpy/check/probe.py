@@ -91,7 +91,7 @@ class Probe:
                 for each in controllers
                 for key, failure in each.retries.failing.items()
             ],
-            slowed=[(loop.kind, loop.fields) for loop in loops if loop],
+            slowed=[(Key(loop.kind, name=loop.object.name), loop.fields) for loop in loops if loop],
             objects=len(self._keys),
             absent_kinds=[kind for each in controllers for kind in each.absent_kinds],
         )

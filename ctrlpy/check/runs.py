@@ -126,7 +126,7 @@ class Run:
             await anyio.sleep(0.1)
 
     async def _settle_stage(self, stage: int) -> None:
-        goal = functools.partial(self._judge.is_expected, stage)
+        goal = functools.partial(self._judge.is_expected, self._case.property, stage)
         self._outcome.states[stage] = await self._settle(goal)
 
     async def _settle(self, goal: Goal, at_least: float = 0.0) -> State:

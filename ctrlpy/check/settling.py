@@ -87,8 +87,8 @@ class Settling:
                 hastened, hasten, ringing = 1, True, True
                 continue
             slowed = any(
-                not self._waivers.cover(Property.SETTLES, kind, field)
-                for kind, fields in status.slowed
+                not self._waivers.cover(Property.SETTLES, key, field)
+                for key, fields in status.slowed
                 for field in fields
             )
             if slowed and now - began > self._timeout:
@@ -129,7 +129,7 @@ class Settling:
                 ]
             for path in paths:
                 whole = self._waivers.cover(Property.SETTLES)
-                if whole or not self._waivers.cover(Property.SETTLES, key.kind, field_name(path)):
+                if whole or not self._waivers.cover(Property.SETTLES, key, field_name(path)):
                     yield key, path
 
 

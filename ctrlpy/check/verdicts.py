@@ -53,9 +53,9 @@ class Judge:
             for wave in zip(*(run.deletions for run in references), strict=False)
         ]
 
-    def is_expected(self, stage: int, state: State) -> bool:
-        """Also a waived difference makes a run wait, since it may be the sign of more to come."""
-        return stage in self._expected and not self._expected[stage].differences(state)
+    def is_expected(self, tried: Property, stage: int, state: State) -> bool:
+        expected = self._expected.get(stage)
+        return expected is not None and not self._unwaived(expected.differences(state), tried)
 
     def after_drift(self, child: Key, state: State) -> list[Difference]:
         """The child must be back as it was. Its owner may well have noted that it was away."""
@@ -65,7 +65,7 @@ class Judge:
         counts = [Counter(key.kind for key in each.objects) for each in (usual, state)]
         return [
             each
-            for each in found
+            for each in self._unwaived(found, Property.DRIFT)
             if each.other
             or each.wording == FAILING
             or (each.subject == subject and each.path and each.path[0] != "status")
@@ -127,7 +127,7 @@ class Judge:
             each
             for each in dict.fromkeys(differences)
             if not any(
-                self._waivers.cover(tried, key.kind, field_name(path))
+                self._waivers.cover(tried, key, field_name(path))
                 for key, path in filter(None, [(each.subject, each.path), each.other])
             )
         ]

@@ -1,15 +1,20 @@
-"""What the user has declared to be on purpose: a property, a kind or a field."""
+"""What the user has declared to be on purpose: a property, a kind, an object or a field."""
 
 import difflib
+import fnmatch
 import re
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from ctrlpy.check.cases import Property
 from ctrlpy.check.errors import CheckError
+from ctrlpy.check.messages import Key
 
 _PROPERTIES = {each.value.replace("-", ""): each for each in Property}
-_WAIVER = re.compile(r"(?:(?P<property>[\w -]+):\s*)?(?P<kind>[\w -]+)(?P<field>[.\[].+)?")
+_WAIVER = re.compile(
+    r"(?:(?P<property>[\w -]+):\s*)?(?P<kind>[\w -]+)(?:/(?P<name>[^/ ]+)|(?P<field>[.\[].+))?"
+)
+_NOTHING = Key("")
 _FORMS = "write a property, a kind or a field, as in drift, clean-up:Secret or Secret.data.token"
 
 
@@ -19,11 +24,12 @@ class _Waiver(NamedTuple):
     text: str
     property: Property | None
     kind: str = ""
+    name: str = "*"
     field: re.Pattern[str] | None = None
 
 
 class Waivers:
-    """Each is `PROPERTY` or `[PROPERTY:]KIND[.FIELD]`. In a field, `*` matches any text."""
+    """Each is `PROPERTY` or `[PROPERTY:]KIND[/NAME|.FIELD]`, in which `*` matches any text."""
 
     def __init__(self, texts: Iterable[str] = ()) -> None:
         self._waivers = [_parse(text.strip()) for text in texts]
@@ -36,11 +42,12 @@ class Waivers:
                 advice = f"did you mean {known[close[0]]}?" if close else _FORMS
                 raise CheckError(f"the waiver {waiver.text!r} names no property or kind; {advice}")
 
-    def cover(self, tried: Property, kind: str = "", field: str = "") -> bool:
-        """Whether this is waived. Without a field, only a waiver of the whole kind counts."""
+    def cover(self, tried: Property, subject: Key = _NOTHING, field: str = "") -> bool:
+        """Whether this is waived. Without a field, only a waiver of whole objects counts."""
         return any(
             waiver.property in (None, tried)
-            and waiver.kind in ("", kind.lower())
+            and waiver.kind in ("", subject.kind.lower())
+            and fnmatch.fnmatchcase(subject.name, waiver.name)
             and (waiver.field is None or waiver.field.match(_plain(field)))
             for waiver in self._waivers
         )
@@ -58,7 +65,7 @@ def _parse(text: str) -> _Waiver:
     if found["field"]:
         pattern = ".*".join(map(re.escape, _plain(found["field"]).split("*")))
         field = re.compile(rf"{pattern}(?:$|[.\[])")
-    return _Waiver(text, tried, found["kind"].strip().lower(), field)
+    return _Waiver(text, tried, found["kind"].strip().lower(), found["name"] or "*", field)
 
 
 def _property(text: str) -> Property | None:

@@ -75,15 +75,27 @@ def test_the_postgres_example(server):  # noqa: F811
     check_example("postgres", flags=["--postgres-url", server.url], outside=Server())
 
 
+# Each waiver is for something that the plugin's page states.
+VOLUMES_STAY = ["clean-up:PersistentVolumeClaim"]
+# Etcd restarts a member only if the others answer, and in a sandbox none does.
+NO_ROLLOUT = [
+    f"{tried}:{what}"
+    for tried in ("history", "missed-steps")
+    for what in ("Pod", "Etcd.status.conditions[type=Settled]")
+]
+ANTREA_STAYS = [f"clean-up:{kind}/antrea-*" for kind in ("ConfigMap", "DaemonSet", "Deployment")]
+MADE_AT_EACH_START = ["Service/machines"]
+
+
 @pytest.mark.parametrize(
     ("plugin", "sample", "waive"),
     [
         ("clusterset", "clusterset", []),
-        ("etcd", "etcd", []),
-        ("nestedcontrolplane", "nestedcontrolplane", []),
-        ("antreainstall", "antreainstall", []),
-        ("provider-local", "providerlocal", []),
-        ("provider-local", "providerlocal-shoot", []),
+        ("etcd", "etcd", VOLUMES_STAY + NO_ROLLOUT),
+        ("nestedcontrolplane", "nestedcontrolplane", VOLUMES_STAY),
+        ("antreainstall", "antreainstall", ANTREA_STAYS),
+        ("provider-local", "providerlocal", MADE_AT_EACH_START),
+        ("provider-local", "providerlocal-shoot", MADE_AT_EACH_START),
     ],
 )
 def test_a_plugin(plugin, sample, waive, monkeypatch):
