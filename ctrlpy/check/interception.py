@@ -48,6 +48,7 @@ class Interceptor:
 
     def arm(self, fault: Fault | None) -> None:
         self._fault = fault
+        self._begun: Counter[str] = Counter()
         self._counts: Counter[str] = Counter()
 
     def install(self) -> None:
@@ -129,7 +130,8 @@ class Interceptor:
         if write.controller:
             # In a cluster they would have been registered long before.
             await self.webhooks_in_force.wait()
-        if self._fault == ("crash-before", write.label, self._counts[write.label] + 1):
+        self._begun[write.label] += 1
+        if self._fault == ("crash-before", write.label, self._begun[write.label]):
             self._die(write)
         self.under_way += 1
 

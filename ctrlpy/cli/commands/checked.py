@@ -38,6 +38,8 @@ _NOT_FOR_A_CHECK = {
 }
 _OFTEN_IMPORTED = (
     "ctrlpy.api.apps_v1",
+    "ctrlpy.manifests.yaml_reader",
+    "uvloop",
     "ctrlpy.webhook.runtime",
     "ctrlpy.webhook.rotation",
     "anyio._backends._asyncio",
