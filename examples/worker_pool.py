@@ -1,6 +1,7 @@
 """The ref manager: a pool adopts the Pods that carry its label, and releases those that lose it.
 
-Take the label off a Pod to keep it for debugging, and the pool starts another.
+Take the label off a Pod to keep it for debugging, and the pool starts another. A new image
+replaces all the Pods that the pool has made, at once.
 """
 
 from typing import Annotated
@@ -12,6 +13,7 @@ from ctrlpy import Builder, Model, ObjectMeta, Reconciler, RefManager, Request, 
 from ctrlpy.api.core_v1 import Container, Pod, PodSpec
 
 POOL = "example.com/pool"
+IMAGE = "example.com/image"  # What was asked for, since a webhook may rewrite a Pod's own image.
 
 
 class WorkerPoolSpec(Model):
@@ -41,7 +43,12 @@ class WorkerPoolReconciler(Reconciler[WorkerPool]):
     async def reconcile(self, pool: WorkerPool) -> None:
         labels = {POOL: pool.name}
         claimed = await RefManager(self.client, pool, selector=labels).claim(Pod)
-        pods = [pod for pod in claimed if not pod.deleting]
+        image, pods = pool.spec.image, []
+        for pod in (each for each in claimed if not each.deleting):
+            if pod.metadata.annotations.get(IMAGE, image) == image:
+                pods.append(pod)
+            else:
+                await self.client.delete(pod)
         pods.sort(key=lambda pod: not conditions.is_true(pod, "Ready"))
         kept, surplus = pods[: pool.spec.size], pods[pool.spec.size :]
         for pod in surplus:
@@ -49,8 +56,9 @@ class WorkerPoolReconciler(Reconciler[WorkerPool]):
         for _ in range(pool.spec.size - len(kept)):
             worker = Pod(
                 metadata=ObjectMeta(generate_name=f"{pool.name}-", labels=labels),
-                spec=PodSpec(containers=[Container(name="worker", image=pool.spec.image)]),
+                spec=PodSpec(containers=[Container(name="worker", image=image)]),
             )
+            worker.metadata.annotations[IMAGE] = image
             await self.client.create(worker, owner=pool)
         pool.status.ready = sum(conditions.is_true(pod, "Ready") for pod in kept)
 

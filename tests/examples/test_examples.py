@@ -121,6 +121,13 @@ async def test_a_pool_adopts_releases_and_takes_its_pods_with_it(client, namespa
     await client.patch(pool, {"spec": {"size": 1}})
     await eventually(lambda: holds(members=1, others=["stray"]))
 
+    async def runs_the_new_image():
+        pods = await client.list(Pod, namespace=namespace, labels={POOL: "a"})
+        assert [pod.spec.containers[0].image for pod in pods] == ["worker:2"]
+
+    await client.patch(pool, {"spec": {"image": "worker:2"}})
+    await eventually(runs_the_new_image)
+
     async def only_the_released_pod_is_left():
         assert [pod.name for pod in await client.list(Pod, namespace=namespace)] == ["stray"]
 
