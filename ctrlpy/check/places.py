@@ -9,9 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
 
-import ctrlpy
-
-_OURS = Path(ctrlpy.__file__).resolve().parent
+_OURS = Path(__file__).resolve().parent.parent
 _LIBRARIES = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
 
 

@@ -81,7 +81,7 @@ VOLUMES_STAY = ["clean-up:PersistentVolumeClaim"]
 NO_ROLLOUT = [
     f"{tried}:{what}"
     for tried in ("history", "missed-steps")
-    for what in ("Pod", "Etcd.status.conditions[type=Settled]")
+    for what in ("Pod", "Etcd.status")
 ]
 ANTREA_STAYS = [f"clean-up:{kind}/antrea-*" for kind in ("ConfigMap", "DaemonSet", "Deployment")]
 MADE_AT_EACH_START = ["Service/machines"]
