@@ -22,6 +22,7 @@ _ANY = "*"
 _A_TIME = "(a time)"
 _WORD = re.compile(r"""[^\s,;:@&?"']+""")
 _IS_TEXT = re.compile(r"\s|://|\":")
+_NUMBER = re.compile(r"(\d+)")
 _COUNTS_WRITES = re.compile("generation|revision", re.IGNORECASE)
 
 Places = dict[Place, Counter[object]]
@@ -47,6 +48,8 @@ class Expectation:
         random = [self._random_values(run) for run in self._runs]
         self._varying = {place for run in random for place in run}
         self._links = Links(random)
+        first, *others = map(_pools, self._runs)
+        self._pools = {at: pool for at, pool in first.items() if all(o[at] == pool for o in others)}
 
     def differences(self, state: State) -> list[Difference]:
         found, counts = [], Counter(map(self._names.general, state.objects))
@@ -58,9 +61,11 @@ class Expectation:
             elif len(expected) == 1:
                 found.append(_miscount(subject, expected.pop(), counts[subject]))
         places = self._places(state)
+        pools = _pools(places)
         for place in {**self._fixed, **places}:
             if place[0] in comparable:
-                found += self._compare(place, places, state)
+                values, pool = places.get(place, Counter()), pools[place[0].kind, place[1]]
+                found += self._compare(place, values, pool, state)
         random = self._random_values(places)
         found += self._links.broken({p: v for p, v in random.items() if p[0] in comparable})
         new = self._failure_counts(state) - self._failures
@@ -69,13 +74,16 @@ class Expectation:
                 found.append(failing(failure, subject))
         return found
 
-    def _compare(self, place: Place, places: Places, state: State) -> Iterator[Difference]:
-        values, fixed = places.get(place, Counter()), self._fixed.get(place, Counter())
+    def _compare(
+        self, place: Place, values: Counter[object], pool: Counter[object], state: State
+    ) -> Iterator[Difference]:
+        fixed = self._fixed.get(place, Counter())
+        usual_pool = self._pools.get((place[0].kind, place[1]))
         if place not in self._varying and values == fixed:
             return
         lacking, further = list((fixed - values).elements()), list((values - fixed).elements())
         varying = [list((run.get(place, Counter()) - fixed).elements()) for run in self._runs]
-        if lacking and further and _of_kind(places, place) == _of_kind(self._runs[0], place):
+        if lacking and further and pool == usual_pool:
             # Objects have traded values, as they do with what is handed out in order of arrival.
             return
         if not any(varying):
@@ -92,6 +100,8 @@ class Expectation:
             yield Difference(*place, count if values and size else _presence(bool(values)))
         elif "" in further and not any("" in each for each in varying):
             yield Difference(*place, "is empty, but not {usually}")
+        elif usual_pool and (twice := [v for v in further if pool[v] > usual_pool[v] == 1]):
+            yield Difference(*place, "shares {} with another, but not {usually}", [twice])
         else:
             yield from _compare_texts(place, varying, further)
 
@@ -103,10 +113,12 @@ class Expectation:
             (str(generation), str(state.generations.get(key)))
             for key, generation in self._first.generations.items()
         }
+        # Splitting at numbers puts them at the odd positions.
+        usual, now = (_NUMBER.split(" ".join(map(str, each))) for each in (expected, found))
         return (
-            bool(_COUNTS_WRITES.search(field_name(place[1])))
-            and len(expected) == len(found)
-            and {(str(a), str(b)) for a, b in zip(expected, found, strict=True)} <= pairs
+            bool(_COUNTS_WRITES.search(f"{field_name(place[1])} {usual}"))
+            and usual[::2] == now[::2]
+            and all(a == b or (a, b) in pairs for a, b in zip(usual, now, strict=True))
         )
 
     def _places(self, state: State, *, learning: bool = False) -> Places:
@@ -145,10 +157,12 @@ class Expectation:
         return Counter((each.controller, self._names.general(each.key)) for each in state.failures)
 
 
-def _of_kind(places: Places, place: Place) -> Counter[object]:
-    """The values of this field in all objects of this kind."""
-    same = (v for (key, path), v in places.items() if (key.kind, path) == (place[0].kind, place[1]))
-    return sum(same, Counter())
+def _pools(places: Places) -> dict[tuple[str, Path], Counter[object]]:
+    """The values of each field in all objects of a kind."""
+    pools: dict[tuple[str, Path], Counter[object]] = defaultdict(Counter)
+    for (subject, path), values in places.items():
+        pools[subject.kind, path].update(values)
+    return pools
 
 
 def _all_steps(value: Any) -> Iterator[Step]:

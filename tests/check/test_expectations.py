@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import itertools
 import random
 
 import pytest
@@ -134,6 +135,7 @@ def test_a_time_on_which_two_runs_agree_is_not_fixed_unless_a_step_gives_it(firs
 def test_generations_depend_on_the_history_but_a_stale_one_counts():
     def widget(generation=3, observed=3, replicas=3):
         status = {"observedGeneration": observed, "appliedGeneration": generation}
+        status["message"] = f"2 parts of generation {generation} are applied"
         fields = {"metadata": {"generation": generation}, "status": status | {"size": replicas}}
         return state(("Widget", "a", fields))
 
@@ -150,6 +152,10 @@ def test_objects_may_trade_assigned_values_but_not_share_one():
 
     assert differences(ports, ports(2, 1)) == []
     assert differences(ports, ports(1, 1)) == ["ConfigMap default/b data.port: is {}"]
+
+    turns = itertools.cycle([(1, 2), (2, 1)])
+    found = differences(lambda: ports(*next(turns)), ports(1, 1))
+    assert found[0] == "ConfigMap default/a data.port: shares {} with another"
 
 
 def test_outside_state_may_have_random_keys_and_any_order():

@@ -79,9 +79,7 @@ def test_the_postgres_example(server):  # noqa: F811
 VOLUMES_STAY = ["clean-up:PersistentVolumeClaim"]
 # Etcd restarts a member only if the others answer, and in a sandbox none does.
 NO_ROLLOUT = [
-    f"{tried}:{what}"
-    for tried in ("history", "missed-steps")
-    for what in ("Pod", "Etcd.status")
+    f"{tried}:{what}" for tried in ("history", "missed-steps") for what in ("Pod", "Etcd.status")
 ]
 ANTREA_STAYS = [f"clean-up:{kind}/antrea-*" for kind in ("ConfigMap", "DaemonSet", "Deployment")]
 MADE_AT_EACH_START = ["Service/machines"]
