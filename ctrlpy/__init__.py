@@ -4,6 +4,7 @@ The names are imported on first use, so that the `ctrlpy` command and pytest sta
 """
 
 import contextlib
+import gc
 import importlib
 import os
 import signal
@@ -210,9 +211,23 @@ if not TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any 
         if name in _MODULES:
             return importlib.import_module(f"ctrlpy.{name}")
         for home in _HOMES if name in __all__ else ():
-            if name in (found := vars(importlib.import_module(f"ctrlpy.{home}"))):
+            if name in (found := vars(_import(home))):
                 return globals().setdefault(name, found[name])
         raise AttributeError(f"module 'ctrlpy' has no attribute {name!r}")
+
+    def _import(home):
+        # Importing makes many objects and little garbage, so collections would only slow it down.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return importlib.import_module(f"ctrlpy.{home}")
+        finally:
+            if not gc.get_freeze_count():
+                # This moves them to the oldest generation, which is seldom visited.
+                gc.freeze()
+                gc.unfreeze()
+            if collecting:
+                gc.enable()
 
     def __dir__():
         return sorted({*globals(), *__all__})

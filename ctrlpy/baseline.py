@@ -1,5 +1,6 @@
 """What an object looked like before it was edited."""
 
+import operator
 from collections.abc import Collection
 from typing import Any, Literal, TypeAlias
 
@@ -7,6 +8,7 @@ import msgspec
 
 from ctrlpy.cache.entry import Entry
 from ctrlpy.model import Resource
+from ctrlpy.model.meta import without_managed_fields
 
 OnConflict: TypeAlias = Literal["merge", "raise"]
 
@@ -15,7 +17,7 @@ _LARGE = 2000
 """Bytes of JSON from which an imprint is cheaper than a snapshot."""
 
 _imprint = msgspec.msgpack.Encoder(
-    enc_hook=lambda model: (model.__dict__, model.__pydantic_fields_set__, model.__pydantic_extra__)
+    enc_hook=operator.attrgetter("__dict__", "__pydantic_fields_set__", "__pydantic_extra__")
 ).encode
 
 
@@ -66,19 +68,13 @@ class Baseline:
 def imprint(obj: Resource) -> bytes | None:
     """Equal imprints mean equal content. None for an object that holds an unusual type."""
     try:
-        return _imprint(obj)
+        return without_managed_fields(lambda: _imprint(obj), obj.metadata)
     except (AttributeError, TypeError, ValueError, OverflowError):
         return None
 
 
 def snapshot(obj: Resource) -> dict[str, Any]:
-    # managedFields is often half of an object, so it is set aside and not encoded only to be cut.
-    values = obj.metadata.__dict__
-    managed, values["managed_fields"] = values["managed_fields"], []
-    try:
-        data = obj.to_dict()
-    finally:
-        values["managed_fields"] = managed
+    data = without_managed_fields(obj.to_dict, obj.metadata)
     # The server stores no empty list or map in metadata, so writing one would never settle.
     data["metadata"] = {
         key: value

@@ -14,9 +14,11 @@ class Options(BaseModel):
     Each field, with its docstring, becomes a flag: `--<field>`, or a plugin's `--<plugin>-<field>`.
     """
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+# Set only now, or pydantic would search the source for the docstrings of a class without fields.
+Options.model_config["use_attribute_docstrings"] = True
 
 
 class Flag:

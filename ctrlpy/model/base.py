@@ -2,8 +2,8 @@
 
 import difflib
 import functools
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 import msgspec
 from pydantic import ConfigDict, Field
@@ -83,9 +83,14 @@ class Model(WireModel):
     if not TYPE_CHECKING:
 
         def __init__(self, /, **values):
-            if not type(self).__pydantic_fields_complete__:
+            if not (self.__pydantic_complete__ or type(self).__pydantic_fields_complete__):
                 # A field whose class is defined further down has no alias or type until now.
                 type(self).model_rebuild(raise_errors=False)
+            if not values and (defaults := _plain_defaults(type(self))):
+                # Most such instances are defaults, made at import. They need no validator, whose
+                # building would take most of that time.
+                _fill_in(self, *defaults)
+                return
             fields = type(self).__pydantic_fields__
             given = {}
             for name, value in values.items():
@@ -131,6 +136,45 @@ def _tolerated(cls: type[Model], values: Any, refusal: Exception) -> Any:
     if (fit := demanded_fit.get()) is Fit.EXACT:
         raise refusal
     return tolerant_validator(cls, fit, by_name=True).validate_python(values)
+
+
+_Factories: TypeAlias = list[tuple[str, Callable[[], Any]]]
+
+
+@functools.cache
+def _plain_defaults(cls: type[Model]) -> tuple[dict[str, Any], _Factories] | None:
+    """The defaults and the factories of all fields, unless validation could do more than that."""
+    if (
+        not cls.__pydantic_fields_complete__
+        or cls.__pydantic_decorators__.model_validators
+        or cls.__pydantic_decorators__.root_validators
+        or cls.__pydantic_decorators__.validators
+        or cls.__pydantic_post_init__
+        or cls.model_config.get("validate_default")
+        or any("__get_pydantic_core_schema__" in vars(base) for base in cls.__mro__[:-2])
+    ):
+        return None
+    defaults, factories = {}, []
+    for name, field in cls.__pydantic_fields__.items():
+        factory: Any = field.default_factory
+        if field.validate_default or field.default_factory_takes_validated_data:
+            return None
+        if factory:
+            factories.append((name, factory))
+        elif not isinstance(field.default, str | int | float | None):
+            return None
+        defaults[name] = field.default
+    return defaults, factories
+
+
+def _fill_in(obj: Model, defaults: dict[str, Any], factories: _Factories) -> None:
+    values = defaults.copy()
+    for name, factory in factories:
+        values[name] = factory()
+    object.__setattr__(obj, "__dict__", values)
+    object.__setattr__(obj, "__pydantic_fields_set__", set())
+    object.__setattr__(obj, "__pydantic_extra__", {})
+    object.__setattr__(obj, "__pydantic_private__", None)
 
 
 @functools.cache

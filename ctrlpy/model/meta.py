@@ -1,9 +1,19 @@
 """The parts that all kinds share."""
 
+from collections.abc import Callable
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from ctrlpy.model.base import Model
+import msgspec
+from pydantic import BaseModel
+
+from ctrlpy.model.base import Model, from_json
+
+T = TypeVar("T")
+
+_POSTPONED = "managed_fields as JSON"
+_values = vars(BaseModel)["__dict__"]
+"""Reaches a model's values past the `__dict__` that `ObjectMeta` defines."""
 
 
 class OwnerReference(Model):
@@ -47,6 +57,47 @@ class ObjectMeta(Model):
     owner_references: list[OwnerReference] = []
     finalizers: list[str] = []
     managed_fields: list[ManagedFieldsEntry] = []
+
+    # Every way to copy, compare, dump or list a model goes through `__dict__`.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name == "managed_fields" and name in (values := self.__dict__):
+                return values[name]
+            return super().__getattr__(name)
+
+        __dict__ = property(lambda self: _all_values(self), _values.__set__)
+
+
+def _all_values(metadata: ObjectMeta) -> dict[str, Any]:
+    values: dict[str, Any] = _values.__get__(metadata)
+    if entries := values.get(_POSTPONED):
+        raws = msgspec.json.decode(entries, type=list[msgspec.Raw])
+        decoded = [from_json(ManagedFieldsEntry, bytes(raw)) for raw in raws]
+        # Another thread may be doing the same.
+        values.setdefault("managed_fields", decoded)
+        values.pop(_POSTPONED, None)
+    return values
+
+
+def postpone_managed_fields(metadata: ObjectMeta, entries: bytes) -> None:
+    """Give `metadata` these `managedFields`, to be decoded on first use."""
+    values = _values.__get__(metadata)
+    del values["managed_fields"]
+    values[_POSTPONED] = entries
+
+
+def without_managed_fields(look: Callable[[], T], metadata: ObjectMeta) -> T:
+    """Call `look` while `metadata` has no `managedFields`, so that it spends no time on them."""
+    values = _values.__get__(metadata)
+    name = _POSTPONED if _POSTPONED in values else "managed_fields"
+    entries = values.pop(name)
+    values["managed_fields"] = []
+    try:
+        return look()
+    finally:
+        del values["managed_fields"]
+        values[name] = entries
 
 
 class Condition(Model):

@@ -9,6 +9,7 @@ import anyio
 import msgspec
 
 from ctrlpy.baseline import Baseline, OnConflict, snapshot
+from ctrlpy.cache.dropping import touches
 from ctrlpy.client import Client
 from ctrlpy.client.awaiting import must_be_awaited
 from ctrlpy.client.client import backend_of
@@ -16,6 +17,7 @@ from ctrlpy.client.cluster import Target
 from ctrlpy.client.writer import MERGE_PATCH, Write
 from ctrlpy.context import current_pass
 from ctrlpy.model import MetadataOnly, Resource, Unstructured
+from ctrlpy.model.changes import dotted
 from ctrlpy.model.mergepatch import apply, diff
 from ctrlpy.model.tolerance import Fit
 from ctrlpy.patch import generations
@@ -83,6 +85,12 @@ class PatchHelper:
             return False
         if edits.get("metadata", {}).keys() & {"name", "namespace", "uid"}:
             raise ValueError(f"cannot patch {base.obj}: its name, namespace or UID was edited")
+        for path in self._reader.dropped(base.obj.gvk):
+            if touches(edits, path):
+                raise ValueError(
+                    f"cannot patch {base.obj}: {dotted(path)} was edited, but its stored value is "
+                    "unknown because of builder.drops"
+                )
         target = await self._cluster.target(base.obj.gvk, base.obj.key)
         try:
             await self._save_edits(target, edits, after)

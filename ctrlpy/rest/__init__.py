@@ -1,5 +1,6 @@
 """Talking to an API server: configuration, credentials, HTTP, discovery and errors."""
 
+from ctrlpy.rest import system_authorities  # noqa: F401 - it must be the first to import aiohttp
 from ctrlpy.rest.attempts import Response
 from ctrlpy.rest.backoff import Backoff
 from ctrlpy.rest.config import Config

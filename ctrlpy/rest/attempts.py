@@ -4,6 +4,7 @@ import asyncio
 import math
 import re
 import ssl
+import zlib
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from typing import NamedTuple
@@ -26,6 +27,7 @@ from ctrlpy.telemetry.metrics import REQUESTS
 
 NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 MAX_BODY_BYTES = 256 << 20
+_GZIP = 16 + zlib.MAX_WBITS
 _MAX_WARNINGS = 512
 _WARNING = re.compile(r'\d{3} \S+ "(.*)"')
 
@@ -122,19 +124,25 @@ class Attempts:
     ) -> bytes:
         content, chunks, size = response.content, [], 0
         limit = call.max_bytes or MAX_BODY_BYTES
+        zipped = call.compress and response.headers.get("Content-Encoding") == "gzip"
+        unzip = zlib.decompressobj(_GZIP) if zipped else None
         try:
             while not content.at_eof():
-                chunks.append(await content.readany())
+                chunk = await content.readany()
                 self._silence.heard(exchange)
+                # The limit is on what is unpacked, so a small answer cannot fill our memory.
+                chunks.append(unzip.decompress(chunk, limit + 1 - size) if unzip else chunk)
                 size += len(chunks[-1])
                 if size > limit:
                     raise TooLarge(
                         f"{call.action}: the answer is over {limit >> 20} MiB; "
                         "ask for less at a time"
                     )
+        except zlib.error:
+            raise aiohttp.ClientPayloadError from None
         finally:
             response.release()
-        if exchange.failure and not _is_framed(response):
+        if (exchange.failure and not _is_framed(response)) or (unzip and not unzip.eof):
             raise aiohttp.ClientPayloadError
         return b"".join(chunks)
 

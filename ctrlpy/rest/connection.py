@@ -40,8 +40,14 @@ class Connection:
     def __init__(self, config: Config, *, timers: Timers = _DEFAULT_TIMERS) -> None:
         self.config = config
         self.timers = timers
+        self.lent = False
+        """Whether another library has had the credentials. Nobody is told of its writes."""
         self._credentials = Credentials(config._cluster, config._user, timers)
         self._is_open = False
+
+    @property
+    def is_open(self) -> bool:
+        return self._is_open
 
     async def __aenter__(self) -> Self:
         if self._is_open:
@@ -77,6 +83,7 @@ class Connection:
         before_send: Callable[[], None] | None = None,
         timeout: float | None = None,
         max_bytes: int | None = None,
+        compress: bool = False,
     ) -> Response:
         """Send a request, in up to five attempts, and read an answer of up to 256 MiB.
 
@@ -88,13 +95,14 @@ class Connection:
             before_send: Called just before each attempt is sent. It may raise to prevent that.
             timeout: Bounds the whole call, with all its waits and attempts.
             max_bytes: A lower limit for the answer. A longer one raises `TooLarge`.
+            compress: The answer may be long, so ask for gzip unless the server is on loopback.
         """
         self._require_open(action)
         is_write = method != "GET"
         call = Call(
             action, method, path, params, accept, body, content_type, sensitive and is_write
         )
-        call.max_bytes = max_bytes
+        call.max_bytes, call.compress = max_bytes, compress
         backoff = Backoff(self.timers.retry, self.timers.retry * 8)
         limit = self.timers.request if timeout is None else math.inf
         in_doubt = renewed = was_silent = False
@@ -159,7 +167,7 @@ class Connection:
         partial last line or silence raises ConnectionFailed. Only new credentials cause a retry.
         """
         self._require_open(action)
-        seconds = max(1, round(self.timers.watch * random.uniform(1, 1.6)))
+        seconds = max(1, round(self.timers.watch * random.uniform(2, 2.2)))
         ours = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
         call = Call(action, "GET", path, {**(params or {}), **ours}, accept)
         for may_renew in (True, False):
@@ -181,6 +189,7 @@ class Connection:
             before_send: Called before each write and each websocket. It may raise to prevent it.
         """
         self._require_open("open an ApiClient")
+        self.lent = True
         return open_api_client(
             self.config._cluster,
             self._credentials,
@@ -192,6 +201,7 @@ class Connection:
     def session(self, *, before_send: Callable[[], None]) -> BridgeSession:
         """What another library can use as its aiohttp session. The caller closes it."""
         self._require_open("open a session")
+        self.lent = True
         return BridgeSession(self.config._cluster, self._credentials, self.timers, before_send)
 
     def drop_idle(self) -> None:

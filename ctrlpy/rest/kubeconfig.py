@@ -59,7 +59,6 @@ class _Cluster(_Section):
     insecure_skip_tls_verify: bool = False
     tls_server_name: str = ""
     proxy_url: str = ""
-    # Responses are never compressed, so both values are honoured.
     disable_compression: bool = False
 
 
@@ -225,6 +224,7 @@ def _cluster(entry: _Cluster, folder: Path | None) -> Endpoint:
         insecure=entry.insecure_skip_tls_verify,
         tls_server_name=entry.tls_server_name or None,
         proxy=choose_proxy(server, entry.proxy_url, os.environ),
+        disable_compression=entry.disable_compression,
     )
 
 

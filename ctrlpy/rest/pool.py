@@ -45,6 +45,7 @@ class Call:
     content_type: str = ""
     sensitive: bool = False
     max_bytes: int | None = None
+    compress: bool = False
 
 
 class _Connector(aiohttp.TCPConnector):
@@ -145,6 +146,7 @@ class Pool:
     def __init__(self, cluster: Endpoint, silence: SilenceDetector) -> None:
         self._base = urlsplit(str(URL(cluster.server)).rstrip("/"))
         self._routing = routing_options(cluster)
+        self._wants_gzip = cluster.wants_gzip
         self._silence = silence
         self._session = aiohttp.ClientSession(
             connector=_Connector(silence),
@@ -174,7 +176,7 @@ class Pool:
         )
         headers = CIMultiDict(identity.headers)
         headers["Accept"] = call.accept
-        headers["Accept-Encoding"] = "identity"
+        headers["Accept-Encoding"] = "gzip" if call.compress and self._wants_gzip else "identity"
         payload = None
         if call.body:
             headers["Content-Type"] = call.content_type

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from ctrlpy.rest.errors import ConfigError
 
 _HOST = re.compile(rb"[\w:.%-]+")
+_LOOPBACK = re.compile(r"localhost|::1|127(\.\d+){3}")
 _MAX_HOST = 1024
 _MAX_URL = 4096
 
@@ -29,6 +30,13 @@ class Endpoint:
     tls_server_name: str | None = None
     proxy: str | None = None
     proxy_headers: Pairs = ()
+    disable_compression: bool = False
+
+    @property
+    def wants_gzip(self) -> bool:
+        """On loopback, compression would only cost CPU time."""
+        local = not self.proxy and _LOOPBACK.fullmatch(urlsplit(self.server).hostname or "")
+        return not (local or self.disable_compression)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -21,7 +21,8 @@ class Timers:
     """Any request that hears nothing for this long fails, unless a watch on a connection from
     before it shows that such connections still work."""
     watch: float = 10
-    """The server is asked to end each watch after 1 to 1.6 times this, in whole seconds."""
+    """The server is asked to end each watch after 2 to 2.2 times this, in whole seconds. A kind
+    that cannot be watched is listed this often."""
     watch_grace: float = 4
     """A watch that is this much overdue, and quiet, is dead."""
     retry: float = 0.2

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ctrlpy.model import (
     DecodeError,
@@ -190,3 +190,26 @@ def test_unstructured_holds_any_kind_and_prints_no_content():
     assert MetadataOnly.of(Thing).definition.gvk == Thing.definition.gvk
     with pytest.raises(DecodeError, match="has no kind"):
         Unstructured.from_dict({"apiVersion": "v1"})
+
+
+def test_a_model_without_arguments_is_as_validation_would_make_it():
+    class Plain(Model):
+        size: int = 3
+        names: list[str] = []
+        inner: ObjectMeta = ObjectMeta()
+
+    class Completed(Plain):
+        @model_validator(mode="after")
+        def complete(self):
+            self.names.append("added")
+            return self
+
+    class Converted(Model):
+        size: Annotated[int, Field(validate_default=True)] = "3"
+
+    first, second = Plain(), Plain()
+    assert not Plain.__pydantic_complete__
+    assert first.__getstate__() == Plain.model_validate({}).__getstate__()
+    assert first.names is not second.names
+    assert first.inner.labels is not second.inner.labels
+    assert (Completed().names, Converted().size) == (["added"], 3)
