@@ -4,7 +4,7 @@ The client and the patch helper are called by user code, so they find the runnin
 leader's write guard here.
 """
 
-import os
+import random
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -15,6 +15,9 @@ from ctrlpy.cache.entry import Entry
 from ctrlpy.model import GroupVersionKind, Request
 from ctrlpy.model.changes import FieldChange
 from ctrlpy.telemetry.logs import log_fields
+
+_random = random.Random()
+"""Our own, because a program may seed the module's."""
 
 
 class LeadershipLost(Exception):
@@ -57,7 +60,7 @@ class Pass:
 
     controller: str
     key: str
-    id: str = field(default_factory=lambda: os.urandom(4).hex())
+    id: str = field(default_factory=lambda: f"{_random.getrandbits(32):08x}")
     echoes: list[Echo] = field(default_factory=list)
     writes: list[WriteResult] = field(default_factory=list)
     children: set[GroupVersionKind] = field(default_factory=set)

@@ -4,6 +4,7 @@ Events flow one way. `sources/` fills the queue, the workers here empty it, and 
 each pass. The queue hands a key to one worker at a time.
 """
 
+import logging
 import operator
 import time
 from contextlib import nullcontext
@@ -129,20 +130,20 @@ class Controller:
             except QueueClosed:
                 return
             try:
-                await self._wait_for_turn()
+                if rate := self.declaration.passes_per_second:
+                    await self._wait_for_turn(rate)
                 if await self._wait_for_cache() and self._admit(item):
                     await self._process(item)
             finally:
                 self.running.discard(item.key)
                 self.queue.done(item.key)
 
-    async def _wait_for_turn(self) -> None:
-        """Keep to the reconciler's rate limit, if it has one."""
-        if rate := self.declaration.passes_per_second:
-            turn = max(self._next_turn, anyio.current_time())
-            self._next_turn = turn + 1 / rate
-            with anyio.CancelScope(deadline=turn):
-                await self._cluster.cache.state.until(lambda: self._stopping)
+    async def _wait_for_turn(self, rate: float) -> None:
+        """Keep to the reconciler's rate limit."""
+        turn = max(self._next_turn, anyio.current_time())
+        self._next_turn = turn + 1 / rate
+        with anyio.CancelScope(deadline=turn):
+            await self._cluster.cache.state.until(lambda: self._stopping)
 
     async def _wait_for_cache(self) -> bool:
         """Wait until every watched kind is listed. Returns False if stopped meanwhile."""
@@ -218,7 +219,8 @@ class Controller:
         entry, failure = None, None
         try:
             with self.intake.holding(key, running), UserCode():
-                self._log.debug("pass started", triggers=item.reasons)
+                if self._log.isEnabledFor(logging.DEBUG):
+                    self._log.debug("pass started", triggers=item.reasons)
                 entry = await self.passes.find(key)
                 await self._tasks.stop(key, unless_for=None if entry and entry.deleting else entry)
                 result = await self.passes.run(key, entry, running)

@@ -57,7 +57,7 @@ class Passes:
         if watch.holds_back(key.namespace):
             raise Unavailable(f"the namespace {key.namespace} cannot be listed at the moment")
         entry = watch.entry(key)
-        if entry and not all(informer.ordered for informer in watch.informers.values()):
+        if entry and not watch.ordered:
             metadata_only = watch.scope.metadata_only
             return await self._reader.find_live(entry.gvk, key, metadata_only=metadata_only)
         return entry

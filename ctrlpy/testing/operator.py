@@ -17,7 +17,7 @@ from ctrlpy.manager import Manager
 from ctrlpy.manager.manager import Part, describe, runtime_of
 from ctrlpy.manager.runtime import ManagerStopped
 from ctrlpy.model import Resource
-from ctrlpy.rest import Config
+from ctrlpy.rest import Config, ConnectionFailed
 from ctrlpy.rest.config import with_user_agent
 from ctrlpy.sandbox import Sandbox
 from ctrlpy.sandbox.control_plane import controller_manager_runs
@@ -194,6 +194,11 @@ class Operator:
             await waiting
         except (ManagerStopped, CacheStopped):
             await self.stop()
+            raise
+        except (ConnectionFailed, RuntimeError):
+            # A manager that fails closes its connection, and its own error says more.
+            if not self._runtime.cluster.connection.is_open:
+                await self.stop()
             raise
 
 

@@ -71,7 +71,6 @@ class _Call(Generic[T]):
         self._outer, self._inner = anyio.CancelScope(), anyio.CancelScope(shield=True)
         self._threads = Threads()
         self._results: list[T] = []
-        self._delivered: asyncio.Future[None] = asyncio.Future()
         self.task = _ObservedTask(self._run(call), name=name)
 
     async def _run(self, call: Callable[[], Awaitable[T]]) -> None:
@@ -92,10 +91,25 @@ class _Call(Generic[T]):
             log.error("its clean-up failed", task=self.task.get_name(), exc_info=error)
 
     async def wait(self, timeout: float | None) -> bool:
-        await asyncio.wait([self.task], timeout=timeout)
+        """Like `asyncio.wait`, which would cost a tenth of a pass that has nothing to do."""
+        loop = self.task.get_loop()
+        woken = loop.create_future()
+
+        def wake(_: object = None) -> None:
+            if not woken.done():
+                woken.set_result(None)
+
+        self.task.add_done_callback(wake)
+        timer = None if timeout is None else loop.call_later(timeout, wake)
+        try:
+            await woken
+        finally:
+            if timer:
+                timer.cancel()
         return self.task.done()
 
     async def cancel(self) -> None:
+        self._delivered: asyncio.Future[None] = asyncio.Future()
         with anyio.CancelScope(shield=True):
             self.task.on_cancel = self._on_cancel
             self._inner.shield = False

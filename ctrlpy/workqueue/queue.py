@@ -14,6 +14,7 @@ The queue belongs to one event loop at a time and is not thread-safe.
 import asyncio
 import math
 import random
+import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -29,6 +30,8 @@ _FRESH_TURNS = 8
 """How many fresh keys in a row may pass a key that is not fresh."""
 _AGED_SECONDS = 1.0
 """From this age on, keys that are not fresh get every other turn."""
+_LONGEST_STRETCH = 0.002
+"""Seconds after which `get` lets other tasks run, in case its caller never awaits anything else."""
 
 
 class QueueClosed(Exception):
@@ -100,6 +103,7 @@ class WorkQueue(Generic[K]):
         self._passed_over = 0
         self._timers: DelayedKeys[K] = DelayedKeys(self._enqueue)
         self._getters: OrderedDict[asyncio.Future[None], None] = OrderedDict()
+        self._yield_at = 0.0
         self._closed = False
         self._meters = _Meters(self, name) if name else None
 
@@ -163,8 +167,9 @@ class WorkQueue(Generic[K]):
     async def get(self) -> WorkItem[K]:
         """Wait for a key, and call `done` with it afterwards. A cancelled call takes no key."""
         self._timers.arm()
-        if not self._must_wait():
+        if time.monotonic() > self._yield_at and not self._must_wait():
             await asyncio.sleep(0)
+            self._yield_at = time.monotonic() + _LONGEST_STRETCH
         while self._must_wait():
             getter = asyncio.get_running_loop().create_future()
             self._getters[getter] = None

@@ -5,6 +5,7 @@ changes or removes a field takes it out of our entry in `managedFields`. So if w
 same configuration, and our entry still lists every field of it, nothing has drifted.
 """
 
+import functools
 import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,9 +24,11 @@ from ctrlpy.client.applying.fieldsets import (
 )
 
 _IDENTITY = ("name", "namespace", "uid", "resourceVersion")
+_SCALARS = (str, int, bool)
 _ANNOTATION_NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 
 
+@functools.lru_cache(maxsize=256)
 def digest_annotation(field_manager: str) -> str:
     """Each field manager has its own, or two that share an object would take turns for ever."""
     if not _ANNOTATION_NAME.fullmatch(field_manager):
@@ -57,7 +60,7 @@ def agrees(
             return False
     elif not contains(live, content) or (ours and _any_dropped(content, live, ours, others)):
         return False
-    return all(_holds(key, value, live, ours, others) for key, value in content.items())
+    return _owned_fields(content, live, ours, others)
 
 
 def _holds(
@@ -93,14 +96,20 @@ def _owned(wanted: Any, live: Any, ours: Fields, others: Sequence[Fields]) -> bo
     # The item that spells out all its keys goes first, or one that leaves some to the server's
     # defaults could be taken for it.
     unclaimed = dict(items(ours))
-    exact_first = sorted(wanted, key=lambda item: not _spells_out(item, unclaimed.values()))
-    return all(_claim_item(item, unclaimed, stored, ours, others) for item in exact_first)
+    if len(wanted) > 1:
+        wanted = sorted(wanted, key=lambda item: not _spells_out(item, unclaimed.values()))
+    return all(_claim_item(item, unclaimed, stored, ours, others) for item in wanted)
 
 
 def _owned_fields(
     wanted: Mapping[str, Any], live: Mapping[str, Any], ours: Fields, others: Sequence[Fields]
 ) -> bool:
-    return all(_holds(key, value, live, ours, others) for key, value in wanted.items())
+    for key, value in wanted.items():
+        # Most fields are plain values, and it is enough that our entry lists them.
+        listed = type(value) in _SCALARS and f"f:{key}" in ours
+        if not (listed or _holds(key, value, live, ours, others)):
+            return False
+    return True
 
 
 def _spells_out(item: Any, identities: Iterable[Any]) -> bool:

@@ -14,7 +14,7 @@ from ctrlpy.client.reader import Reader
 from ctrlpy.client.writer import APPLY_PATCH, Write, Writer
 from ctrlpy.context import current_pass
 from ctrlpy.model import MetadataOnly, Request, Resource, Unstructured
-from ctrlpy.ownership import Ownership, record_owner, require_control
+from ctrlpy.ownership import ByReference, Ownership, record_owner, require_control
 from ctrlpy.rest import AlreadyExists, ApiError, ApiResource, Conflict
 
 _ATTEMPTS = 5
@@ -30,15 +30,42 @@ def placed(
     obj: Resource, resource: ApiResource, owner: Resource | None, ownership: Ownership
 ) -> dict[str, Any]:
     """The wire form of `obj`, in its owner's namespace by default and controlled by it."""
-    if owner:
+    reference: dict[str, Any] = {}
+    if owner and resource.namespaced and _is_plain_child(obj, owner, ownership):
+        # The usual case, in which copying the model would cost more than all the rest.
+        reference = {"namespace": owner.namespace, "ownerReferences": [_reference_to(owner)]}
+    elif owner:
         obj = obj.model_copy(update={"metadata": obj.metadata.model_copy(deep=True)})
         obj.metadata.namespace = (obj.namespace or owner.namespace) if resource.namespaced else ""
         record_owner(ownership, obj, owner)
     body = obj.to_dict()
     metadata = body.setdefault("metadata", {})
+    metadata |= reference
     if not resource.namespaced:
         metadata.pop("namespace", None)
     return body
+
+
+def _is_plain_child(obj: Resource, owner: Resource, ownership: Ownership) -> bool:
+    """Whether `obj` is new, has no other owner and belongs in the namespace of `owner`."""
+    child, parent = obj.metadata, owner.metadata
+    return (
+        isinstance(ownership, ByReference)
+        and not (child.uid or child.owner_references)
+        and bool(parent.uid and parent.namespace)
+        and child.namespace in ("", parent.namespace)
+    )
+
+
+def _reference_to(owner: Resource) -> dict[str, Any]:
+    return {
+        "apiVersion": owner.api_version,
+        "kind": owner.kind,
+        "name": owner.metadata.name,
+        "uid": owner.metadata.uid,
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
 
 
 async def apply(
@@ -65,7 +92,7 @@ async def apply(
     digested = _prepare(wanted, target, writer.field_manager)
 
     uid = identity.intended_uid(obj, target, reader.server)
-    existing = await reader.find(gvk, target.key)
+    existing = await (reader.find_live if reader.dropped(gvk) else reader.find)(gvk, target.key)
     if uid and (existing is None or existing.uid != uid):
         # The caller may have read it live, ahead of the cache.
         existing = await reader.find_live(gvk, target.key)
