@@ -468,7 +468,9 @@ async def scaling_page(page):
     page.give(Quota=App)
     yield
     page.names.QuotaReconciler.reconcile = page.names.WidgetReconciler.reconcile = do_nothing
-    await page.operate(page.names.QuotaReconciler(), page.names.WidgetReconciler("a"), manual=True)
+    page.names.NodeReconciler.reconcile = do_nothing
+    others = page.names.QuotaReconciler(), page.names.NodeReconciler()
+    await page.operate(*others, page.names.WidgetReconciler("a"), manual=True)
 
 
 @context("docs/testing.md")

@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import anyio
+import msgspec
 
+from ctrlpy.cache.dropping import without
 from ctrlpy.cache.entry import Entry
 from ctrlpy.cache.informer import Informer
 from ctrlpy.cache.namespaces import Namespaces
@@ -36,7 +38,7 @@ class Cache:
         """Notified when any watch syncs, fails, recovers, or finds or loses its kind."""
         self.namespaces = Namespaces(namespaces, selector, self.state)
         self.watches: list[Watch] = []
-        self._connection = connection
+        self.connection = connection
         self._discovery = discovery
         self._by_kind: dict[tuple[str, str], list[Watch]] = {}
         self._selecting: Watch | None = None
@@ -51,7 +53,7 @@ class Cache:
 
     def add(self, scope: WatchScope) -> Watch:
         watch = Watch(
-            self._connection, self._discovery, scope, self.namespaces, self.state, self.invalidate
+            self.connection, self._discovery, scope, self.namespaces, self.state, self.invalidate
         )
         self.watches.append(watch)
         for group_kind in {(gvk.group, gvk.kind) for gvk in scope.versions}:
@@ -104,7 +106,8 @@ class Cache:
         """The whole object as cached now, without waiting for doubts to be cleared."""
         for informer in self._informers(gvk, key.namespace):
             entry = informer.store.visible.get(key)
-            if entry and entry.gvk == gvk and not informer.query.metadata_only:
+            partial = informer.query.metadata_only or informer.query.dropped
+            if entry and entry.gvk == gvk and not partial:
                 return entry
         return None
 
@@ -118,7 +121,7 @@ class Cache:
         for informer in self._informers(entry.gvk, entry.key.namespace):
             query, version = informer.query, entry.version
             if version < 0:
-                informer.ordered = False
+                informer.note_unordered()
             elif not query.labels.matches(entry.labels):
                 informer.store.absent(entry.key, version)
             elif (
@@ -128,12 +131,15 @@ class Cache:
             ):
                 # Only the server can convert versions and evaluate field selectors.
                 informer.store.doubt(entry.key, version)
+            elif query.dropped:
+                raw = without(entry.raw, query.dropped)
+                informer.store.written(msgspec.structs.replace(entry, raw=raw))
             else:
                 informer.store.written(entry)
 
     def removed(self, gvk: GroupVersionKind, key: Request, uid: str, version: int | None) -> None:
         for informer in self._informers(gvk, key.namespace):
-            informer.store.removed(key, uid, version)
+            informer.note_removed(key, uid, version)
 
     def doubt(self, gvk: GroupVersionKind, key: Request) -> None:
         """The object may differ from what is cached. Without a name, any of the namespace may."""

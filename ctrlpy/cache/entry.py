@@ -8,7 +8,7 @@ import msgspec
 
 from ctrlpy.cache import origins
 from ctrlpy.model import DecodeError, GroupVersionKind, Request, Resource
-from ctrlpy.model.base import from_json
+from ctrlpy.model.managed_fields import from_stored_json
 from ctrlpy.model.tolerance import Fit, tolerating
 
 T = TypeVar("T", bound=Resource)
@@ -85,7 +85,7 @@ class Entry(msgspec.Struct, gc=False, eq=False):
     def decode(self, kind: type[T]) -> T:
         """A private copy of the object. Raises `DecodeError` if it does not fit `kind`."""
         origins.note(self.uid, self.server, self.key)
-        obj = from_json(kind, self.raw)
+        obj = from_stored_json(kind, self.raw)
         if not obj.kind:
             obj.api_version, obj.kind = self.gvk.api_version, self.gvk.kind
         return obj

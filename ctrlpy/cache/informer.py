@@ -8,6 +8,7 @@ import dataclasses
 import enum
 import re
 import time
+from collections import deque
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import NamedTuple
@@ -16,6 +17,7 @@ import anyio
 import anyio.lowlevel
 import msgspec
 
+from ctrlpy.cache.dropping import without
 from ctrlpy.cache.entry import Entry, read_entry, read_event, read_header, version_number
 from ctrlpy.cache.listing import Query, accept, list_pages
 from ctrlpy.cache.signal import Signal
@@ -40,6 +42,7 @@ _LONGEST_STRETCH = 0.02
 """Seconds of work after which other tasks get the event loop."""
 _MOST_DOUBTS = 50
 """Past this many, one list is cheaper than a request for each."""
+_MOST_DELETED = 64
 _MOST_FRUITLESS = 3
 """After this many failures with no event between them, the watch cannot get past its position."""
 _SHORTEST_WATCH = 0.9
@@ -94,10 +97,16 @@ class Informer:
         handler: Callable[[Change], None],
         signal: Signal,
         on_rewind: Callable[[], None],
+        irregular: set["Informer"],
     ) -> None:
-        """`on_rewind` is called on finding that the server has gone back to an earlier state."""
+        """`on_rewind` is called on finding that the server has gone back to an earlier state.
+
+        The informer adds itself to `irregular` whenever it stops being `regular`.
+        """
+        self._irregular = irregular
+        irregular.add(self)
         self.query = query
-        self.store = Store()
+        self.store = Store(on_doubt=lambda: irregular.add(self))
         self.state = State.STARTING
         self.ordered = True
         """False once the server has given a version that is not a number."""
@@ -111,6 +120,8 @@ class Informer:
         self._failures = 0
         self._fruitless = 0
         self._invalidated_at = 0
+        self._deleted: deque[str] = deque(maxlen=_MOST_DELETED)
+        """The UIDs of the objects whose deletion the watch has delivered last."""
         self._watching = anyio.CancelScope()
         self._asking = anyio.Lock(fast_acquire=True)
 
@@ -123,10 +134,19 @@ class Informer:
     def synced(self) -> bool:
         return self.state is not State.STARTING
 
+    @property
+    def regular(self) -> bool:
+        """Whether the store can be read as it is."""
+        return self.current and self.ordered and not self.store.doubts
+
+    def note_unordered(self) -> None:
+        self.ordered = False
+        self._irregular.add(self)
+
     def invalidate(self) -> None:
         """Make readers wait for a list that begins after this call."""
         self._invalidated_at = self.store.now()
-        self.state = State.OUTDATED if self.synced else State.STARTING
+        self._close_to_readers()
         self._watching.cancel()
 
     def note_seen(self, entry: Entry) -> None:
@@ -142,6 +162,11 @@ class Informer:
             if observed is None or observed.uid != entry.uid:
                 # The response was so late that a list may have skipped the object's whole life.
                 self._announce(entry, observed, Origin.RELIST)
+
+    def note_removed(self, key: Request, uid: str, version: int | None) -> None:
+        """A response has shown that this object is gone. Its event may have come first."""
+        if uid not in self._deleted:
+            self.store.removed(key, uid, version)
 
     async def catch_up(self) -> None:
         """Wait until the watch has delivered the server's present state, without disturbing it."""
@@ -199,6 +224,10 @@ class Informer:
                 elif self.current:
                     await anyio.sleep(backoff.next())
 
+    def _close_to_readers(self) -> None:
+        self.state = State.OUTDATED if self.synced else State.STARTING
+        self._irregular.add(self)
+
     def _note_failure(self, error: Exception) -> None:
         self._failures += 1
         kind = self.query.resource.gvk.kind
@@ -225,13 +254,15 @@ class Informer:
             for entry in entries:
                 listed[entry.key] = self.store.unchanged(entry)
         position = version_number(resource_version)
-        self.ordered &= position >= 0
+        if position < 0:
+            self.note_unordered()
         if self.current and 0 <= position < self.store.position:
             # Other kinds are outdated too, and no pass may mix the two histories.
             log.warning("the server's resource versions went back", watch=str(self.query))
             self._on_rewind()
+        self._deleted.clear()
         origin = Origin.RELIST if self.synced else Origin.FIRST_LIST
-        self.state = State.OUTDATED if self.synced else State.STARTING
+        self._close_to_readers()
         pause_at = time.monotonic() + _LONGEST_STRETCH
         for old, new in self.store.replace(listed, position, began=began):
             if old is not new:
@@ -270,7 +301,6 @@ class Informer:
             async for lines in stream:
                 for line in lines:
                     self._take(line, action)
-                await anyio.lowlevel.checkpoint()
         self.store.advance(self.store.position)
         if self.store.doubts:
             await self.clear_doubts()
@@ -299,14 +329,19 @@ class Informer:
             self.store.advance(version_number(header.resource_version))
         else:
             server = self._connection.config.server
+            raw = without(raw, self.query.dropped)
             entry = read_entry(self.query.resource.gvk, raw, header, server=server)
             deleted = event.type == "DELETED"
             old = self.store.observe(entry, deleted=deleted)
             if deleted:
+                # With a selector, the event may only mean that the object no longer matches.
+                if entry.uid and not (self.query.labels or self.query.fields):
+                    self._deleted.append(entry.uid)
                 self._announce(old or entry, None, Origin.WATCH)
             else:
                 self._announce(old, entry, Origin.WATCH)
-        self.ordered &= self.store.position >= 0
+        if self.store.position < 0:
+            self.note_unordered()
         self._resume_from, self._fruitless = header.resource_version, 0
 
     def _announce(self, old: Entry | None, new: Entry | None, origin: Origin) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
+from ctrlpy.cache.dropping import FieldPath, without
 from ctrlpy.cache.entry import Entry, read_entry, read_page
 from ctrlpy.model import Selector
 from ctrlpy.rest import ApiResource, Connection, TooLarge
@@ -28,6 +29,8 @@ class Query:
     labels: Selector = field(default_factory=Selector)
     fields: str = ""
     metadata_only: bool = False
+    dropped: tuple[FieldPath, ...] = ()
+    """Fields that are taken out of each object as it arrives."""
 
     @property
     def path(self) -> str:
@@ -58,6 +61,7 @@ async def list_pages(
                 params=params | {"limit": str(limit)},
                 accept=accept(metadata_only=query.metadata_only, many=True),
                 max_bytes=PAGE_BYTES if limit > 1 else None,
+                compress=True,
             )
         except TooLarge:
             if limit == 1:
@@ -66,7 +70,8 @@ async def list_pages(
             continue
         limit = max(min(limit * PAGE_BYTES // 2 // len(response.body), most), 1)
         page = read_page(response.body)
-        entries = [read_entry(gvk, bytes(item), server=server) for item in page.items or ()]
+        raws = (without(bytes(item), query.dropped) for item in page.items or ())
+        entries = [read_entry(gvk, raw, server=server) for raw in raws]
         yield entries, page.metadata.resource_version
         if not page.metadata.continue_token:
             return

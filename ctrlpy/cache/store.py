@@ -7,7 +7,7 @@ the informer must clear by asking the server before anything is read.
 """
 
 import itertools
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import NamedTuple
 
 from ctrlpy.cache.entry import Entry
@@ -37,9 +37,12 @@ class Store:
     readers get: the same, with our own later writes laid over it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, on_doubt: Callable[[], None] = lambda: None) -> None:
+        self._on_doubt = on_doubt
         self.position = 0
         self.size_in_bytes = 0
+        self.version_sum = 0
+        """Of the observed objects."""
         self.observed: dict[Request, Entry] = {}
         self.visible: dict[Request, Entry] = {}
         self.doubts: dict[Request, _Doubt] = {}
@@ -63,8 +66,11 @@ class Store:
     def lookup(self, indexer: Indexer, value: Hashable) -> list[Entry]:
         return [self.visible[key] for key in self.index(indexer).lookup(value)]
 
-    # What the watch and the lists say.
+    def awaited(self) -> set[Request]:
+        """The keys that this process has written, and for which the watch has more to deliver."""
+        return self._leads.keys() | self.doubts.keys()
 
+    # What the watch and the lists say.
     def observe(self, entry: Entry, *, deleted: bool) -> Entry | None:
         """Take a watch event, and return what was observed of that key before."""
         self.position = entry.version
@@ -149,6 +155,7 @@ class Store:
             known = version is not None and earlier.version is not None
             version = max(version or 0, earlier.version or 0) if known else None
         self.doubts[key] = _Doubt(version, self.now())
+        self._on_doubt()
         self._settle(key)
 
     def clear_doubts(self, keys: Collection[Request], *, began: int) -> None:
@@ -175,6 +182,7 @@ class Store:
         old = self.observed.get(key)
         if entry is not old:
             self.size_in_bytes += (len(entry.raw) if entry else 0) - (len(old.raw) if old else 0)
+            self.version_sum += (entry.version if entry else 0) - (old.version if old else 0)
             if entry:
                 self.observed[key] = entry
             else:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import anyio
 from anyio.abc import TaskGroup
 
+from ctrlpy.cache.dropping import FieldPath
 from ctrlpy.cache.entry import Entry
 from ctrlpy.cache.index import Indexer
 from ctrlpy.cache.informer import Change, Informer, Origin
@@ -54,6 +55,7 @@ class WatchScope:
     labels: Selector = field(default_factory=Selector)
     fields: str = ""
     metadata_only: bool = False
+    dropped: tuple[FieldPath, ...] = ()
 
     def __str__(self) -> str:
         versions = " or ".join(gvk.api_version for gvk in self.versions)
@@ -92,6 +94,8 @@ class Watch:
         self._discovery = discovery
         self._namespaces = namespaces
         self._stops: dict[str | None, anyio.CancelScope] = {}
+        self._flagged: set[Informer] = set()
+        """Holds every informer that is not regular, so that a read need not look at all."""
         self._state = state
         self._on_rewind = on_rewind
         self._error: Exception | None = None
@@ -99,15 +103,18 @@ class Watch:
 
     @property
     def synced(self) -> bool:
-        return bool(self.resource) and all(
-            i.synced or self._is_stuck(i) for i in self.informers.values()
-        )
+        return bool(self.resource) and all(i.synced or self._is_stuck(i) for i in self._irregular())
 
     @property
     def current(self) -> bool:
-        return bool(self.resource) and all(
-            i.current or self._is_stuck(i) for i in self.informers.values()
+        return bool(self.resource) and (
+            not self._flagged or all(i.current or self._is_stuck(i) for i in self._irregular())
         )
+
+    @property
+    def ordered(self) -> bool:
+        """False once the server has given a version that is not a number."""
+        return not self._flagged or all(informer.ordered for informer in self._irregular())
 
     @property
     def error(self) -> Exception | None:
@@ -119,6 +126,17 @@ class Watch:
         """Whether this namespace cannot be read from the cache now, although the others can."""
         informer = self.informers.get(namespace)
         return self._is_stuck(informer) if informer else namespace in self.joining
+
+    def _irregular(self) -> list[Informer]:
+        """Those of `informers` that are not regular."""
+        found = []
+        for informer in list(self._flagged):
+            namespace = informer.query.namespace
+            if self.informers.get(namespace) is informer and not informer.regular:
+                found.append(informer)
+            elif informer.regular or self.joining.get(namespace) is not informer:
+                self._flagged.discard(informer)
+        return found
 
     def _is_stuck(self, informer: Informer) -> bool:
         """Whether one namespace cannot be listed. The others then do not wait for it."""
@@ -145,14 +163,14 @@ class Watch:
 
     async def wait_readable(self) -> None:
         """Return once the stores show every write of this process, or the kind is absent."""
-        while not (self.absent or self._closed):
+        while (self._flagged or not self.resource) and not (self.absent or self._closed):
             if not self.current:
                 await self._state.until(
                     lambda: self.absent or self._closed or self.current or self._abandoned
                 )
                 if self._abandoned:
                     raise CacheStopped(f"read {self.scope}: the manager is stopping")
-            elif doubting := [i for i in self.informers.values() if i.store.doubts and i.current]:
+            elif doubting := [i for i in self._irregular() if i.store.doubts and i.current]:
                 try:
                     await doubting[0].clear_doubts()
                 except ApiError:
@@ -222,8 +240,12 @@ class Watch:
                 await informer.run()
 
         scope = self.scope
-        query = Query(resource, namespace, scope.labels, scope.fields, scope.metadata_only)
-        informer = Informer(self._connection, query, handle, self._state, self._on_rewind)
+        query = Query(
+            resource, namespace, scope.labels, scope.fields, scope.metadata_only, scope.dropped
+        )
+        informer = Informer(
+            self._connection, query, handle, self._state, self._on_rewind, self._flagged
+        )
         for indexer in self.indexers.values():
             informer.store.index(indexer)
         stop = self._stops[namespace] = anyio.CancelScope()

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
+from ctrlpy.cache.dropping import FieldPath
 from ctrlpy.cache.entry import Entry, read_entry
 from ctrlpy.cache.index import by_namespace, by_owner
 from ctrlpy.cache.listing import Query, accept, list_pages
@@ -110,6 +111,11 @@ class Reader:
             return False
         return True
 
+    def dropped(self, gvk: GroupVersionKind) -> list[FieldPath]:
+        """The fields that this controller's objects of the kind may lack."""
+        own = (watch for watch in self._own if watch.scope.dropped and gvk in watch.scope.versions)
+        return [path for watch in own for path in watch.scope.dropped]
+
     def _overridden(self, gvk: GroupVersionKind, key: Request) -> list[Entry | None]:
         """What to answer in place of the stored object, if anything. A dry run uses this."""
         return []
@@ -120,7 +126,7 @@ class Reader:
         watches = self._cluster.cache.watches_of(gvk)
         # Another watch on the kind could lag behind the event that started this pass.
         own = [watch for watch in watches if watch in self._own]
-        return own or [watch for watch in watches if watch.synced and not watch.error]
+        return own or [w for w in watches if w.synced and not (w.error or w.scope.dropped)]
 
     def _unless_rivals(self, watches: Sequence[Watch], namespace: str | None) -> Sequence[Watch]:
         """No watch, if several of our own see the namespace: any of them could be the one ahead."""
@@ -136,7 +142,7 @@ class Reader:
             and not watch.holds_back(namespace)
             and watch.resource.gvk == gvk
             and (metadata_only or not watch.scope.metadata_only)
-            and all(informer.ordered for informer in watch.informers.values())
+            and watch.ordered
         )
 
     async def _list_by_index(
@@ -162,9 +168,8 @@ class Reader:
     def _stores(self, watch: Watch, namespace: str | None) -> list[Store]:
         """In a list over all namespaces, one that cannot be listed now shows its last state."""
         stores = []
-        for name, informer in watch.informers.items():
-            if namespace and name not in (None, namespace):
-                continue
+        asked = [watch.informer_for(namespace)] if namespace else watch.informers.values()
+        for informer in filter(None, asked):
             # A namespace that was asked for by name must not look empty.
             unknown = not (informer.synced or self._cluster.cache.namespaces.selector)
             if informer.error and not informer.current and (namespace or unknown):

@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeAlias, overload
 
 from typing_extensions import TypeVar
 
+from ctrlpy.cache.dropping import FieldPath, droppable
 from ctrlpy.cache.watch import WatchScope
 from ctrlpy.controller.permissions import Permission, Verb, VerbList
 from ctrlpy.model import GroupVersionKind, Labels, MetadataOnly, Request, Resource, Selector
@@ -70,6 +71,7 @@ class Declared:
     reconciled: Trigger | None = None
     others: list[Trigger] = field(default_factory=list)
     indexes: list[tuple[GroupVersionKind, IndexFunction]] = field(default_factory=list)
+    dropped: dict[GroupVersionKind, set[FieldPath]] = field(default_factory=dict)
     sources: list[Source] = field(default_factory=list)
     permissions: list[Permission] = field(default_factory=list)
     tasks: list[ObjectTask | Periodic] = field(default_factory=list)
@@ -227,6 +229,15 @@ class Builder(Generic[R]):
         """
         _require_plain(function, "an index function")
         self._declared.indexes.append((gvk_of(kind), function))
+
+    def drops(self, kind: type[Resource], *fields: str | Sequence[str]) -> None:
+        """Keep these fields out of the cache, for a kind that this reconciler watches.
+
+        A field is spelt as in YAML: `"status.images"`, or a list of keys if one has a dot. This
+        reconciler must not edit such a field, and cannot `update` an object that lacks one.
+        """
+        paths = {droppable(kind, field) for field in fields}
+        self._declared.dropped.setdefault(gvk_of(kind), set()).update(paths)
 
     def source(self, run: Source) -> None:
         """Feed in events from outside: `async def run(enqueue)` calls `enqueue(request)`.

@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ctrlpy.cache.dropping import FieldPath
 from ctrlpy.controller.builder import (
     Builder,
     Declared,
@@ -62,6 +63,11 @@ def declare(reconciler: AnyReconciler) -> Declaration:
             f"{title} names no kind: subclass Reconciler[YourKind], or call builder.reconciles"
         )
     triggers = [declared.reconciled, *declared.others]
+    for gvk, paths in declared.dropped.items():
+        if not any(gvk in trigger.kinds for trigger in triggers):
+            raise SetupError(f"{title} drops fields of {gvk} without watching it")
+        triggers = [_dropping(each, paths) if gvk in each.kinds else each for each in triggers]
+    reconciled = triggers[0]
     if isinstance(reconciler, SyncReconciler):
         triggers = list(map(_mapping_in_thread, triggers))
     indexes = []
@@ -72,7 +78,7 @@ def declare(reconciler: AnyReconciler) -> Declaration:
         indexes.append((trigger, function))
     return Declaration(
         reconciler,
-        declared.reconciled,
+        reconciled,
         triggers,
         indexes,
         declared.sources,
@@ -83,6 +89,11 @@ def declare(reconciler: AnyReconciler) -> Declaration:
         declared.failure_condition,
         declared.finalizer_where,
     )
+
+
+def _dropping(trigger: Trigger, paths: Iterable[FieldPath]) -> Trigger:
+    dropped = tuple(sorted({*trigger.scope.dropped, *paths}))
+    return replace(trigger, scope=replace(trigger.scope, dropped=dropped))
 
 
 def _mapping_in_thread(trigger: Trigger) -> Trigger:

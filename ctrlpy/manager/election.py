@@ -69,6 +69,8 @@ class Elector:
         self.identity = identity or f"{socket.gethostname()}_{uuid.uuid4()}"
         self.error: str | None = None
         """Why the last attempt failed, or None if the API server answered as it should."""
+        self.inherited_note = ""
+        """What the holder before this one left when it released the Lease."""
         self._connection = connection
         self._name = name
         self._title = f"Lease {namespace}/{name}"
@@ -169,11 +171,11 @@ class Elector:
         """
         await self._renew({name: value})
 
-    async def release(self, *, by: float = math.inf) -> None:
+    async def release(self, *, by: float = math.inf, note: str = "") -> None:
         """Stop leading, and free the Lease if it is still ours. Call it once all work has ended.
 
         A failure is only logged, since the Lease then expires by itself. See `release_seconds`
-        for `by`.
+        for `by`. `note` is for the next holder.
         """
         self._lost = self._lost or "it was released"
         if not self._claims:
@@ -189,7 +191,7 @@ class Elector:
                         when_overdue=self._connection.drop_idle,
                     )
                     if lease is not None and self._is_ours(lease):
-                        await self._request("PUT", records.released(lease))
+                        await self._request("PUT", records.released(lease, note))
                         self._tell("Released the Lease")
                 except Exception as error:
                     failure = str(error) or type(error).__name__
@@ -212,6 +214,7 @@ class Elector:
             wanted = records.renewed(lease, self._timers)
         elif clock() >= self._observer.free_at:
             self._claims.append(at := records.micro_time())
+            self.inherited_note = records.note_of(lease) if lease else ""
             base = lease or records.recreated(self._lease)
             wanted = records.claimed(base, self.identity, at, self._timers)
         else:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+_NOTE = "handover.ctrlpy/note"
+
 Lease = dict[str, Any]
 
 
@@ -59,7 +61,7 @@ def claimed(lease: Lease, identity: str, at: str, timers: LeaseTimers) -> Lease:
     spec = lease["spec"]
     transitions = spec.get("leaseTransitions", 0) + 1 if spec else 0
     claim = {"holderIdentity": identity, "acquireTime": at, "leaseTransitions": transitions}
-    return renewed(lease | {"spec": spec | claim}, timers)
+    return annotated(renewed(lease | {"spec": spec | claim}, timers), {_NOTE: ""})
 
 
 def renewed(lease: Lease, timers: LeaseTimers) -> Lease:
@@ -76,9 +78,18 @@ def annotated(lease: Lease, changes: Mapping[str, str]) -> Lease:
     return lease | {"metadata": lease["metadata"] | {"annotations": annotations}}
 
 
-def released(lease: Lease) -> Lease:
+def released(lease: Lease, note: str = "") -> Lease:
+    """`lease` without a holder, and with a note for the next one."""
     release = {"holderIdentity": "", "leaseDurationSeconds": 1, "renewTime": micro_time()}
-    return lease | {"spec": lease["spec"] | release}
+    signed = note and f"{lease['spec'].get('acquireTime')} {note}"
+    return annotated(lease | {"spec": lease["spec"] | release}, {_NOTE: signed})
+
+
+def note_of(lease: Lease) -> str:
+    """What its last holder left. A holder that knows nothing of notes keeps an earlier one's."""
+    signed = (lease["metadata"].get("annotations") or {}).get(_NOTE, "")
+    acquired, _, note = signed.partition(" ")
+    return note if acquired == lease["spec"].get("acquireTime") and not holder(lease) else ""
 
 
 def recreated(lease: Lease) -> Lease:

@@ -6,9 +6,11 @@ from typing import Any, TypeAlias
 import anyio
 from anyio.abc import TaskGroup
 
+from ctrlpy.cache import marks
 from ctrlpy.cache.cache import Cache
 from ctrlpy.context import write_guard
 from ctrlpy.controller.controller import Controller
+from ctrlpy.manager import handover
 from ctrlpy.manager.election import Elector
 from ctrlpy.manager.lease import clock
 from ctrlpy.manager.sharding import layout
@@ -44,6 +46,7 @@ class Replica:
         self._runnables = runnables
         self._leases = leases
         self._stopped = stopped
+        self._note = ""
         self._shared = [c for c in controllers if shard_count and c.reconciler.shardable]
         self._leaders = [c for c in controllers if c not in self._shared]
         if leases:
@@ -56,6 +59,10 @@ class Replica:
                 self.shards = Shards(
                     leases, shard_count, identity, cache, self._shared, flush_events
                 )
+
+    @property
+    def _layout(self) -> str:
+        return self.shards.layout if self.shards else ""
 
     @property
     def role(self) -> str:
@@ -101,11 +108,15 @@ class Replica:
             work.cancel_scope.deadline = anyio.current_time() + shutdown_timeout
         if work.cancel_scope.cancel_called:
             log.warning("cancelled the passes still running", after=shutdown_timeout)
+        elif self.elector and self.working:
+            self._note = await handover.note_for_successor(
+                self._cache, self._layout, self.elector.record
+            )
 
     async def release(self) -> None:
         """Free the leader's Lease. A slow server gets the time that the passes did not use."""
         if self.elector and self._leases:
-            await self.elector.release(by=self._leases.release_by)
+            await self.elector.release(by=self._leases.release_by, note=self._note)
 
     async def _lead(self, background: TaskGroup) -> None:
         async with anyio.create_task_group() as race:
@@ -142,8 +153,9 @@ class Replica:
             await self.elector.acquire()
             background.start_soon(self.elector.keep)
             self.standing_by = False
-        await layout.establish(
-            self._leases, self.elector, self.shards.layout if self.shards else ""
-        )
+        await layout.establish(self._leases, self.elector, self._layout)
         if behind:
-            self._cache.invalidate()
+            inherited = handover.marks_in(
+                self.elector.inherited_note, self._layout, self.elector.record
+            )
+            await marks.catch_up(self._cache, [inherited])

@@ -2,8 +2,9 @@ import functools
 
 import pytest
 
-from ctrlpy import TerminalError
+from ctrlpy import Reconciler, TerminalError
 from ctrlpy.api.core_v1 import ConfigMap, Namespace
+from ctrlpy.cache.informer import Informer
 from ctrlpy.testing import eventually
 from tests.controller.scripted import Scripted
 from tests.widgets import Gadget, install, named
@@ -91,3 +92,25 @@ async def test_a_namespace_that_cannot_be_listed_waits_alone(
     assert not reconciler.passes["late"]
     refusal.heal()
     await eventually(lambda: reconciler.passes["late"])
+
+
+async def test_a_pass_looks_at_the_informer_of_its_own_namespace_alone(
+    sandbox, client, operate, monkeypatch
+):
+    class Notes(Reconciler[ConfigMap]):
+        async def reconcile(self, note):
+            await self.client.list(ConfigMap, namespace=note.namespace)
+            note.data["read"] = (await self.client.get(ConfigMap, "a", note.namespace)).name
+
+    namespaces = [sandbox.create_namespace() for _ in range(3)]
+    await (await operate(Notes(), namespaces=namespaces)).settle(quiet=0.05)
+    asked, current = set(), Informer.current.fget
+    spy = property(lambda informer: asked.add(informer.query.namespace) or current(informer))
+    monkeypatch.setattr(Informer, "current", spy)
+    await client.create(named(ConfigMap, "a", namespaces[1]))
+
+    async def saved():
+        return (await client.get(ConfigMap, "a", namespaces[1])).data
+
+    await eventually(saved)
+    assert asked <= {namespaces[1]}

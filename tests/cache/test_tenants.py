@@ -5,6 +5,7 @@ import pytest
 
 from ctrlpy import Forbidden
 from ctrlpy.api.core_v1 import ConfigMap, Namespace
+from ctrlpy.manager.manager import runtime_of
 from ctrlpy.testing import eventually
 from tests.controller.scripted import Scripted
 from tests.widgets import Gadget, install, named
@@ -27,7 +28,7 @@ def owning():
 
 @pytest.mark.parametrize(("by_name", "code"), [(False, 403), (True, 403), (False, 500)])
 async def test_the_other_tenants_are_served_after_a_handover(
-    by_name, code, troubled, client, namespace, operate, proxy
+    by_name, code, troubled, client, namespace, proxy, operate
 ):
     options = (
         {"namespaces": [namespace, troubled]} if by_name else {"namespace_selector": namespace}
@@ -36,11 +37,15 @@ async def test_the_other_tenants_are_served_after_a_handover(
     leader = await operate(owning(), **options)
     await leader.settle(quiet=0.05)
     standby = owning()
-    await operate(standby, kubeconfig=proxy.kubeconfig, **options)
+    waiting = await operate(standby, kubeconfig=proxy.kubeconfig, **options)
     await eventually(
         lambda: sum(each.watch and troubled in each.path for each in proxy.requests) > 1
     )
     refusal = proxy.respond(code, path=f"{troubled}/")
+    # A watch that is open meets the refusal only when it is renewed.
+    proxy.reset(path=f"{troubled}/")
+    watches = runtime_of(waiting.manager).cluster.cache.watches
+    await eventually(lambda: any(watch.error for watch in watches))
     await leader.stop()
     await client.create(named(Gadget, "ours", namespace))
     await eventually(lambda: standby.passes["ours"])

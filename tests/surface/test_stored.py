@@ -7,9 +7,12 @@ import re
 import pytest
 
 from controllers.providerlocal.options import ProviderLocalOptions
-from ctrlpy import Request
+from ctrlpy import Request, Selector
 from ctrlpy.api.core_v1 import ConfigMap, Namespace
+from ctrlpy.cache.listing import Query
+from ctrlpy.cache.marks import name_of
 from ctrlpy.controller.shards import shard_of
+from ctrlpy.rest import ApiResource
 from ctrlpy.sandbox import Sandbox
 from ctrlpy.testing import eventually
 from ctrlpy.webhook import WebhookOptions
@@ -123,4 +126,8 @@ async def test_what_is_computed_and_then_compared(client):
     for manager in ("widget", "a name that no annotation can have"):
         applied = await client.with_field_manager(manager).apply(config)
         lines += [f"{key}={value}" for key, value in applied.metadata.annotations.items()]
+    watched = Query(
+        ApiResource(ConfigMap.definition.gvk, "configmaps", True), "n", Selector.parse("a=b"), "c=d"
+    )
+    lines.append(f"a handover names the watch on {watched} with a=b and c=d {name_of(watched)}")
     ledger.hold("computed", lines)

@@ -9,11 +9,13 @@ from anyio.abc import TaskStatus
 
 from ctrlpy.cache.cache import Cache
 from ctrlpy.cache.informer import Change, Origin
+from ctrlpy.cache.watch import Watch
 from ctrlpy.controller.builder import Relation, Source, Trigger
 from ctrlpy.controller.causes import cause_of
 from ctrlpy.controller.declaration import Declaration
 from ctrlpy.controller.diagnostics.history import History
 from ctrlpy.controller.failures import describe_failure
+from ctrlpy.controller.reconciler import overrides
 from ctrlpy.controller.sources import routing
 from ctrlpy.controller.sources.intake import Intake
 from ctrlpy.controller.sources.references import Referrers
@@ -46,6 +48,7 @@ class Feed:
         self._intake = intake
         self._history = history
         self._log = log
+        self._replaying = False
         self._mappers: list[routing.Mapper] = []
         self.reconciled_kinds = {(gvk.group, gvk.kind) for gvk in declaration.reconciled.kinds}
         for trigger, function in declaration.indexes:
@@ -58,28 +61,44 @@ class Feed:
 
     @property
     def idle(self) -> bool:
-        return all(mapper.idle for mapper in self._mappers)
+        return not self._replaying and all(mapper.idle for mapper in self._mappers)
 
     async def run(self, *, task_status: TaskStatus[None]) -> None:
         """Starts from all that is cached. Earlier changes are ignored, so a standby keeps none."""
         routes = [(watch, route) for t, watch in self.watches if (route := self._route(t))]
+        # Every reconciled object is queued anyway, so other kinds can only add keys without one.
+        reconciled_suffice = not (
+            self._mappers or overrides(self._declaration.reconciler, "missing")
+        )
         async with anyio.create_task_group() as tasks:
             for mapper in self._mappers:
                 tasks.start_soon(mapper.run)
-            for watch, route in routes:
-                watch.handlers.append(route)
-                for informer in list(watch.informers.values()):
-                    for count, entry in enumerate(list(informer.store.observed.values()), 1):
-                        route(Change(None, entry, Origin.FIRST_LIST))
-                        if count % 100 == 0:
-                            await anyio.lowlevel.checkpoint()
-            with anyio.move_on_after(_LONGEST_FIRST_MAPPING):
-                while not self.idle:  # noqa: ASYNC110 - brief, and only at the start
-                    await anyio.sleep(0.005)
+            if reconciled_suffice:
+                for watch, route in routes:
+                    watch.handlers.append(route)
+                # No key comes twice, so the first passes need not wait until all are queued.
+                self._replaying = True
+                tasks.start_soon(self._replay, *routes[0])
+            else:
+                for watch, route in routes:
+                    watch.handlers.append(route)
+                    await self._replay(watch, route)
+                with anyio.move_on_after(_LONGEST_FIRST_MAPPING):
+                    while not self.idle:  # noqa: ASYNC110 - brief, and only at the start
+                        await anyio.sleep(0.005)
             for source in self._declaration.sources:
                 tasks.start_soon(self._keep_running, source)
             task_status.started()
             await anyio.sleep_forever()
+
+    async def _replay(self, watch: Watch, route: Callable[[Change], None]) -> None:
+        stores = [informer.store for informer in watch.informers.values()]
+        cached = [entry for store in stores for entry in store.observed.values()]
+        for count, entry in enumerate(cached, 1):
+            route(Change(None, entry, Origin.FIRST_LIST))
+            if count % 100 == 0:
+                await anyio.lowlevel.checkpoint()
+        self._replaying = False
 
     def _route(self, trigger: Trigger) -> Callable[[Change], None] | None:
         if trigger.relation is Relation.RECONCILED:

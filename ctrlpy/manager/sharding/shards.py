@@ -6,12 +6,14 @@ from collections.abc import Awaitable, Callable, Sequence
 import anyio
 from anyio.abc import TaskGroup
 
+from ctrlpy.cache import marks
 from ctrlpy.cache.cache import Cache
 from ctrlpy.context import LeadershipLost
 from ctrlpy.controller.controller import Controller
 from ctrlpy.controller.shards import HeldShard, HeldShards
+from ctrlpy.manager import handover
 from ctrlpy.manager.election import Elector
-from ctrlpy.manager.lease import Observer, clock
+from ctrlpy.manager.lease import Lease, Observer, clock
 from ctrlpy.manager.sharding import layout
 from ctrlpy.manager.sharding.leases import Leases
 from ctrlpy.manager.sharding.members import Members, quota
@@ -52,6 +54,10 @@ class Shards:
         self._observers = [Observer(leases.timers.lease_duration) for _ in range(count)]
         self._held: dict[int, anyio.Event] = {}
         """Each shard whose Lease is ours, with the event that makes its task give it up."""
+        self._started: set[int] = set()
+        """Those for which the cache has caught up with their earlier holders."""
+        self._leader: Lease = {}
+        """The leader's Lease as last seen with our layout in force."""
         self._attending: anyio.CancelScope | None = None
         """Set while the others are to leave a share to this replica."""
         self._leaving = anyio.Event()
@@ -115,7 +121,8 @@ class Shards:
         if not (self._attending or self._leaving.is_set()) and self._fit(alone=not peers):
             self._attending = anyio.CancelScope()
             tasks.start_soon(self._attend, self._attending)
-        in_force = self._in_force(layout.announced(listed.get(self._leases.leader.name)))
+        if in_force := self._in_force(layout.announced(listed.get(self._leases.leader.name))):
+            self._leader = listed[self._leases.leader.name]
         sharing = in_force and self._attending is not None
         wanted, held = quota(self._members.name, peers, count) * sharing, self.share.held
         # No pass starts in a shard that is being drained, so those with slow passes stay.
@@ -129,6 +136,7 @@ class Shards:
             s for s in range(count) if s not in self._held and self._observers[s].free_at <= now
         ]
         taken: dict[int, HeldShard] = {}
+        notes = []
         # In random order, or replicas that start together would all try for the same ones.
         for shard in random.sample(free, min(len(free), number)):
             if self._leaving.is_set():
@@ -136,6 +144,7 @@ class Shards:
             elector = self._elector(shard)
             if await elector.try_acquire():
                 taken[shard], self._held[shard] = HeldShard(elector.check), anyio.Event()
+                notes.append(elector.inherited_note)
                 tasks.start_soon(self._hold, shard, elector, taken[shard])
             elif elector.error:
                 self._give_up(list(taken))
@@ -143,9 +152,9 @@ class Shards:
                 await elector.release(by=self._leases.release_by)
                 raise ApiError(elector.error)
         if taken:
-            await self._start(taken)
+            await self._start(taken, notes)
 
-    async def _start(self, taken: dict[int, HeldShard]) -> None:
+    async def _start(self, taken: dict[int, HeldShard], notes: Sequence[str]) -> None:
         stops = {shard: self._held.get(shard) for shard in taken}
         confirmed = False
         try:
@@ -154,18 +163,22 @@ class Shards:
         finally:
             if not confirmed:
                 self._give_up(list(taken))
+        if leader and confirmed:
+            # The first passes must see the last writes of the shards' earlier holders.
+            await marks.catch_up(
+                self._cache, [handover.marks_in(note, self.layout, leader) for note in notes]
+            )
         ours = {s: taken[s] for s, stop in stops.items() if stop and not stop.is_set()}
         if not ours or self._leaving.is_set():
             return
-        # Passes wait for these lists, which show the last writes of the shards' earlier holders.
-        self._cache.invalidate()
+        self._started |= ours.keys()
         self.share.held.update(ours)
         log.info("took shards", shards=sorted(ours), holding=len(self.share.held))
         for controller in self._controllers:
             await controller.intake.take_over(ours)
 
     async def _hold(self, shard: int, elector: Elector, held: HeldShard) -> None:
-        stop = self._held[shard]
+        stop, note = self._held[shard], ""
         try:
             async with anyio.create_task_group() as renewing:
                 renewing.start_soon(elector.keep)
@@ -174,6 +187,8 @@ class Shards:
                 # The guard would refuse the last passes' Events once the Lease is released.
                 async with self._flushing:
                     await self._flush_events()
+                if shard in self._started:
+                    note = await handover.note_for_successor(self._cache, self.layout, self._leader)
                 renewing.cancel_scope.cancel()
             log.info("gave up a shard", shard=shard)
         except* LeadershipLost as lost:
@@ -183,9 +198,10 @@ class Shards:
             held.abort()
             # A pass that was cut short may have a write under way, so its Lease has to run out.
             if not held.interrupted:
-                await elector.release(by=self._leases.release_by)
+                await elector.release(by=self._leases.release_by, note=note)
             for controller in self._controllers:
                 controller.forget_foreign()
+            self._started.discard(shard)
             del self._held[shard]
 
     def _give_up(self, shards: Sequence[int]) -> None:
