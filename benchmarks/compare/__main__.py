@@ -12,7 +12,7 @@ from benchmarks.compare.results import Results
 from benchmarks.compare.schedule import Plan, Schedule
 from ctrlpy.sandbox import Sandbox, SandboxError
 
-_WORKLOADS = ("A", "B", "C", "D", "E", "clusterset")
+_WORKLOADS = ("A", "B", "C", "D", "E", "F", "G", "H", "clusterset")
 
 
 def _names(option: str, given: str, known: tuple[str, ...]) -> list[str]:
@@ -25,7 +25,9 @@ def _names(option: str, given: str, known: tuple[str, ...]) -> list[str]:
 @click.command(context_settings={"show_default": True})
 @click.option("--workloads", default=",".join(_WORKLOADS), help="With '', only report.")
 @click.option("--peers", "peer_names", default=",".join(peers.INSTALLERS), help="Whom to run.")
-@click.option("--repeats", default=3, type=click.IntRange(min=1), help="Runs of each of A to D.")
+@click.option(
+    "--repeats", default=5, type=click.IntRange(min=1), help="Runs of each of A to D, F and G."
+)
 @click.option("--scale", default=1.0, type=click.FloatRange(min=0.01), help="Scales every size.")
 @click.option(
     "--pod-factor", default=5, type=click.IntRange(min=1), help="E's Pods, as a multiple of B's."
@@ -65,6 +67,7 @@ def main(
                 widgets=round(2_000 * scale),
                 pods=round(10_000 * scale),
                 sets=round(200 * scale),
+                notes=round(200 * scale),
                 many_widgets=round(2_000 * scale) * 10,
                 many_pods=round(10_000 * scale) * pod_factor,
             )

@@ -6,8 +6,8 @@ from benchmarks.compare.figures import CPU, P50, P99, PEERS, RSS, TITLES, WALL, 
 from benchmarks.compare.results import Results, Series
 
 _ROWS = {"A": (WALL, CPU, RSS), "B": (WALL, CPU, RSS), "C": (P50, P99, CPU)}
-_COLOURS = {"ctrlpy": "#1f6fb5", "go": "#8d99a6", "kopf": "#c9d1d9"}
-_PANEL_WIDTH, _ROW_HEIGHT, _LONGEST_BAR, _MARGIN = 280, 130, 150, 16
+_COLOURS = {"ctrlpy": "#1f6fb5", "go": "#8d99a6", "go-tuned": "#a9b4bf", "kopf": "#c9d1d9"}
+_PANEL_WIDTH, _ROW_HEIGHT, _LONGEST_BAR, _MARGIN = 300, 152, 150, 16
 
 
 def svg(results: Results) -> str:
@@ -32,7 +32,7 @@ def svg(results: Results) -> str:
 def _panel(peers: dict[str, Series], figure: Figure) -> Iterator[str]:
     yield f'<text fill="#59636e">{figure.label}</text>'
     highest = max(value for series in peers.values() for value in series.values(figure.key))
-    scale, left = _LONGEST_BAR / (highest or 1), 44
+    scale, left = _LONGEST_BAR / (highest or 1), 62
     for place, name in enumerate(name for name in PEERS if name in peers):
         values, median = peers[name].values(figure.key), peers[name].median(figure.key) or 0
         y, low, high = 8 + place * 22, left + min(values) * scale, left + max(values) * scale

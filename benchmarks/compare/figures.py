@@ -27,8 +27,13 @@ _STALLS = (
     Figure("stall", "Longest stall", "ms"),
     Figure("stall_cpu", "Longest stall, in CPU time", "ms"),
 )
+_HANDOVER = (
+    Figure("wait", "From taking the Lease to the first pass", "ms"),
+    Figure("few_wait", "The same with a hundredth of the objects", "ms"),
+    Figure("lists", "List requests"),
+)
 
-PEERS = {"ctrlpy": "ctrlpy", "go": "Go", "kopf": "kopf"}
+PEERS = {"ctrlpy": "ctrlpy", "go": "Go", "go-tuned": "Tuned Go", "kopf": "kopf"}
 TITLES = {
     "A": "A. {:,} new Widgets",
     "B": "B. Reading {:,} Pods",
@@ -36,6 +41,10 @@ TITLES = {
     "D": "D. A restart over {:,} settled Widgets",
     "E-A": "E. {:,} new Widgets",
     "E-B": "E. Reading {:,} Pods",
+    "F-leader": "F. A new leader with {:,} objects cached",
+    "F-shard": "F. A shard's new holder with {:,} objects cached",
+    "G": "G. A pass with {:,} selected namespaces",
+    "H": "H. A minute in which nothing changes",
     "clusterset": "ClusterSet: {:,} sets over ten times as many clusters",
 }
 FIGURES = {
@@ -50,6 +59,13 @@ FIGURES = {
         Figure("relist_stall", "Longest stall, relist included", "ms"),
         Figure("relist_stall_cpu", "Longest stall in CPU time, relist included", "ms"),
     ),
+    "F-leader": _HANDOVER,
+    "F-shard": _HANDOVER,
+    "G": (
+        Figure("cpu_per_pass", "Operator CPU for a pass", "ms"),
+        Figure("few_cpu_per_pass", "The same with a tenth of the namespaces", "ms"),
+    ),
+    "H": (Figure("cpu", "Operator CPU", "ms"), _REQUESTS),
     "clusterset": (
         Figure("wall", "Wall time until all sets have picked", "s"),
         Figure("cpu", "Operator CPU until then", "s"),

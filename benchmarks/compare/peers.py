@@ -63,6 +63,7 @@ def _ctrlpy() -> Peer:
     )
 
 
+@functools.cache
 def _go() -> Peer | None:
     if not shutil.which("go"):
         print("Go is not installed, so controller-runtime is skipped.", file=sys.stderr)
@@ -77,6 +78,13 @@ def _go() -> Peer | None:
     return Peer(name="go", version=version, widgets=command, pods=command)
 
 
+def _tuned_go() -> Peer | None:
+    if not (plain := _go()):
+        return None
+    command = [*plain.widgets, "--tuned"]
+    return Peer(name="go-tuned", version=plain.version, widgets=command, pods=command)
+
+
 def _kopf() -> Peer:
     python = _environment("kopf", ["kopf[uvloop]==1.45.2", "kubernetes-asyncio==37.3.0"])
     versions = _versions(python)
@@ -86,7 +94,12 @@ def _kopf() -> Peer:
     return Peer(name="kopf", version=version, widgets=command, pods=command)
 
 
-INSTALLERS: Mapping[str, Callable[[], Peer | None]] = {"ctrlpy": _ctrlpy, "go": _go, "kopf": _kopf}
+INSTALLERS: Mapping[str, Callable[[], Peer | None]] = {
+    "ctrlpy": _ctrlpy,
+    "go": _go,
+    "go-tuned": _tuned_go,
+    "kopf": _kopf,
+}
 
 
 def _environment(name: str, requirements: Sequence[str]) -> Path:

@@ -27,14 +27,18 @@ _FIGURES = {
     "passes": "controller_runtime_reconcile_total",
     "stall": "benchmark_stall_seconds",
     "stall_cpu": "benchmark_stall_cpu_seconds",
+    "first_pass": "benchmark_first_pass_timestamp_seconds",
     "decodes": "benchmark_cluster_decodes_total",
 }
 
 
 class Process:
-    def __init__(self, child: asyncio.subprocess.Process, log: Path, metrics: str | None) -> None:
+    def __init__(
+        self, child: asyncio.subprocess.Process, log: Path, metrics: str | None, probes: str
+    ) -> None:
         self.started = time.monotonic()
         self._child, self._log, self._metrics = child, log, metrics
+        self._probes = probes
         self._proc = Path(f"/proc/{child.pid}")
 
     @property
@@ -70,6 +74,18 @@ class Process:
             if line == b"all read\n":
                 return
         await asyncio.Future()  # `achieves` reports the exit.
+
+    async def is_ready(self) -> None:
+        while True:
+            with suppress(aiohttp.ClientError):
+                async with aiohttp.request("GET", f"http://{self._probes}/readyz") as response:
+                    if response.ok:
+                        return
+            await asyncio.sleep(0.1)
+
+    async def stop(self) -> None:
+        self._child.terminate()
+        await self._child.wait()
 
     async def rests(self) -> None:
         """Return once the process has all but stopped computing."""
@@ -110,7 +126,7 @@ async def running(
     flags = [f"--metrics-bind-address={metrics}", f"--health-probe-bind-address={probes}"]
     if peer == "kopf":
         flags = [f"--liveness=http://{probes}/healthz"]
-    log = sandbox.directory / "operator.log"
+    log = sandbox.directory / f"operator-{probes}.log"
     with log.open("wb") as errors:
         child = await asyncio.create_subprocess_exec(
             *command,
@@ -121,7 +137,7 @@ async def running(
             stderr=errors,
         )
     try:
-        yield Process(child, log, None if peer == "kopf" else metrics)
+        yield Process(child, log, None if peer == "kopf" else metrics, probes)
     finally:
         with suppress(ProcessLookupError):
             child.kill()

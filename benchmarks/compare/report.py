@@ -7,7 +7,7 @@ from benchmarks.compare import chart
 from benchmarks.compare.figures import FIGURES, PEERS, TITLES, Figure
 from benchmarks.compare.peers import BenchmarkError
 from benchmarks.compare.results import Results, Series
-from benchmarks.compare.targets import TIMES, judge
+from benchmarks.compare.targets import TIMES, Verdict, judge
 
 _BEGIN, _END = "<!-- results begin -->\n", "<!-- results end -->\n"
 _OUTCOMES = {True: "held", False: "**missed**", None: "not measured"}
@@ -15,7 +15,7 @@ _NOISY = 0.1
 
 
 def markdown(results: Results) -> str:
-    verdicts = [(*verdict[:3], _OUTCOMES[verdict.held]) for verdict in judge(results)]
+    verdicts = [(*verdict[:3], _outcome(verdict)) for verdict in judge(results)]
     parts = [
         *_conditions(results),
         "### Targets",
@@ -36,6 +36,12 @@ def write_docs(results: Results, folder: Path) -> None:
         raise BenchmarkError(f"{page} needs the lines {_BEGIN.strip()} and {_END.strip()}")
     page.write_text(f"{before}{begin}\n{markdown(results)}\n{end}{after}")
     (folder / "performance.svg").write_text(chart.svg(results))
+
+
+def _outcome(verdict: Verdict) -> str:
+    if verdict.held is False and verdict.nearly:
+        return "**not in every round**"
+    return _OUTCOMES[verdict.held]
 
 
 def _conditions(results: Results) -> Iterator[str]:

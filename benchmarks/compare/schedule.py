@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from benchmarks.compare import clustersets, machine, pods, widgets
+from benchmarks.compare import clustersets, handovers, idling, machine, namespaces, pods, widgets
 from benchmarks.compare.peers import Peer, ctrlpy_command
 from benchmarks.compare.results import Results, Sample, Series
 from benchmarks.compare.server import Server, connected
@@ -32,6 +32,7 @@ class Plan:
     widgets: int
     pods: int
     sets: int
+    notes: int
     many_widgets: int
     many_pods: int
 
@@ -56,6 +57,12 @@ class Schedule:
             await self._widgets()
         if ctrlpy and "E" in chosen:
             await self._many_widgets(ctrlpy)
+        if ctrlpy and "F" in chosen:
+            await self._handovers(ctrlpy)
+        if ctrlpy and "G" in chosen:
+            await self._namespaces(ctrlpy)
+        if "H" in chosen:
+            await self._idle()
         if "B" in chosen or (ctrlpy and "E" in chosen):
             await self._pods()
 
@@ -91,6 +98,38 @@ class Schedule:
             load = machine.OutsideLoad()
             sample = await widgets.converge(server, "ctrlpy", command, count)
             self._record("E-A", ctrlpy, count, sample, load)
+
+    async def _handovers(self, ctrlpy: Peer) -> None:
+        few, many, runs = self._plan.notes, self._plan.notes * 100, self._plan.repeats
+        async with self._restored(self._empty, handovers.PATH) as server:
+            await handovers.seed(server, range(few))
+            waits = {}
+            for role in ("leader", "shard"):
+                samples = handovers.hand_over(server, f"few-{role}", runs, shard=role == "shard")
+                waits[role] = [sample["wait"] async for sample in samples]
+            await handovers.seed(server, range(few, many))
+            for role in ("leader", "shard"):
+                load = machine.OutsideLoad()
+                async for sample in handovers.hand_over(server, role, runs, shard=role == "shard"):
+                    sample["few_wait"] = waits[role].pop()
+                    self._record(f"F-{role}", ctrlpy, many, sample, load)
+
+    async def _namespaces(self, ctrlpy: Peer) -> None:
+        async with self._restored(self._empty, handovers.PATH) as server:
+            for count in (namespaces.FEW, namespaces.MANY):
+                await namespaces.seed(server, count)
+            for _ in range(self._plan.repeats):
+                load = machine.OutsideLoad()
+                few = await namespaces.reread(server, namespaces.FEW)
+                sample = await namespaces.reread(server, namespaces.MANY)
+                sample["few_cpu_per_pass"] = few["cpu_per_pass"]
+                self._record("G", ctrlpy, namespaces.MANY, sample, load)
+
+    async def _idle(self) -> None:
+        async with self._restored(self._empty, widgets.PATH) as server:
+            load = machine.OutsideLoad()
+            for peer, sample in await idling.idle(server, self._plan.peers):
+                self._record("H", peer, 0, sample, load)
 
     async def _pods(self) -> None:
         plan = self._plan
@@ -129,7 +168,7 @@ class Schedule:
     ) -> None:
         if workload.partition("-")[0] not in self._plan.workloads:
             return
-        sample = {name: round(value, 5) for name, value in sample.items()}
+        sample = {name: round(value, 7) for name, value in sample.items()}
         sample["outside_load"] = round(load.share(), 2)
         samples = self._samples[workload, peer.name]
         samples.append(sample)

@@ -8,7 +8,7 @@ from prometheus_client import Counter
 import ctrlpy
 from controllers.clusterset import ClusterSetPlugin
 from controllers.clusterset.clusters import SveltosCluster
-from ctrlpy.model.base import from_json
+from ctrlpy.model.managed_fields import from_stored_json
 
 _DECODES = Counter("benchmark_cluster_decodes_total", "Clusters decoded from their JSON.")
 
@@ -16,9 +16,9 @@ _DECODES = Counter("benchmark_cluster_decodes_total", "Clusters decoded from the
 def _counted_decode(kind: Any, raw: bytes) -> Any:
     if issubclass(kind, SveltosCluster):
         _DECODES.inc()
-    return from_json(kind, raw)
+    return from_stored_json(kind, raw)
 
 
 if __name__ == "__main__":
-    with mock.patch("ctrlpy.cache.entry.from_json", _counted_decode):
+    with mock.patch("ctrlpy.cache.entry.from_stored_json", _counted_decode):
         ctrlpy.main(ClusterSetPlugin())

@@ -3,15 +3,17 @@ package main
 
 import (
 	"flag"
+	"fmt"
 	"os"
 	"strconv"
 
+	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
-	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 )
 
@@ -19,13 +21,15 @@ var (
 	workers = flag.Int("concurrency", 1, "passes at once")
 	metrics = flag.String("metrics-bind-address", "0", "where to serve /metrics")
 	probes  = flag.String("health-probe-bind-address", "0", "where to serve /healthz")
+	tuned   = flag.Bool("tuned", false, "use server-side apply, and cache no managedFields")
 )
 
 func main() {
 	flag.Parse()
-	ctrl.SetLogger(zap.New())
+	// A logger would print a stack trace for each conflict, which costs more than the conflict.
+	ctrl.SetLogger(logr.Discard())
 	if err := run(); err != nil {
-		ctrl.Log.Error(err, "the operator failed")
+		fmt.Fprintln(os.Stderr, "the operator failed:", err)
 		os.Exit(1)
 	}
 }
@@ -43,7 +47,12 @@ func run() error {
 	}
 	server.QPS = -1 // No client-side rate limit.
 
+	var caching cache.Options
+	if *tuned {
+		caching.DefaultTransform = cache.TransformStripManagedFields()
+	}
 	manager, err := ctrl.NewManager(server, ctrl.Options{
+		Cache:                  caching,
 		Scheme:                 scheme,
 		Metrics:                metricsserver.Options{BindAddress: *metrics},
 		HealthProbeBindAddress: *probes,

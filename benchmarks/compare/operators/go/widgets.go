@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
 type WidgetSpec struct {
@@ -63,10 +64,14 @@ func registerWidgets(scheme *runtime.Scheme) {
 type widgetReconciler struct{ client.Client }
 
 func reconcileWidgets(manager ctrl.Manager) error {
+	var reconciler reconcile.Reconciler = widgetReconciler{manager.GetClient()}
+	if *tuned {
+		reconciler = &tunedReconciler{Client: manager.GetClient()}
+	}
 	return ctrl.NewControllerManagedBy(manager).
 		For(&Widget{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Owns(&corev1.ConfigMap{}).
-		Complete(widgetReconciler{manager.GetClient()})
+		Complete(reconciler)
 }
 
 func (r widgetReconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
@@ -84,15 +89,18 @@ func (r widgetReconciler) Reconcile(ctx context.Context, request ctrl.Request) (
 		return ctrl.Result{}, err
 	}
 
-	ready := metav1.Condition{
+	if !meta.SetStatusCondition(&widget.Status.Conditions, readyCondition(&widget)) {
+		return ctrl.Result{}, nil
+	}
+	widget.Status.ObservedGeneration = widget.Generation
+	return ctrl.Result{}, r.Status().Update(ctx, &widget)
+}
+
+func readyCondition(widget *Widget) metav1.Condition {
+	return metav1.Condition{
 		Type:               "Ready",
 		Status:             metav1.ConditionTrue,
 		Reason:             "Synced",
 		ObservedGeneration: widget.Generation,
 	}
-	if !meta.SetStatusCondition(&widget.Status.Conditions, ready) {
-		return ctrl.Result{}, nil
-	}
-	widget.Status.ObservedGeneration = widget.Generation
-	return ctrl.Result{}, r.Status().Update(ctx, &widget)
 }
