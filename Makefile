@@ -1,11 +1,18 @@
 PYTHON ?= python3
 
-.PHONY: demo test
+.PHONY: demo test static-checks tests
 demo: .venv/installed
 	.venv/bin/python -m controllers.main --sandbox --apply examples/samples --once
 
+# The static checks use the processor while the tests wait for their servers.
 test: .venv/installed
-	.venv/bin/nox
+	@$(MAKE) --no-print-directory --jobs=2 static-checks tests
+
+static-checks:
+	nice .venv/bin/nox --sessions lint types layers docs
+
+tests:
+	.venv/bin/nox --sessions tests
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
