@@ -20,6 +20,7 @@ from ctrlpy.rest import (
     NotFound,
     Unavailable,
 )
+from ctrlpy.rest.errors import with_origin
 
 _LONGEST_DISCOVERY = 10.0
 """Seconds within which a watch finds a kind that has appeared, unless it has gone again."""
@@ -105,7 +106,8 @@ class Cluster:
         if target.subresource and target.subresource not in resource.subresources:
             message = f"the server does not serve the {target}"
             return KindNotServed(message, code=404, reason="NotFound")
-        return Unavailable(f"{error.message}, although discovery lists it", code=404)
+        behind = Unavailable(f"{error.message}, although discovery lists it", code=404)
+        return with_origin(behind, self.connection.origin)
 
     async def _exists(self, target: Target) -> bool:
         whole = target._replace(subresource=None)

@@ -25,6 +25,7 @@ from ctrlpy.rest import (
     NotFound,
     Response,
 )
+from ctrlpy.rest.errors import origin_of, with_origin
 
 MERGE_PATCH = "application/merge-patch+json"
 APPLY_PATCH = "application/apply-patch+yaml"
@@ -173,7 +174,8 @@ class Writer:
             if isinstance(error, Forbidden) and error.message.rstrip().endswith("is forbidden:"):
                 # Older servers give no reason when an apply lacks the right to create.
                 text = f'{error.message.rstrip()} cannot create resource "{target.resource.plural}"'
-                raise Forbidden(text, code=error.code, reason=error.reason) from None
+                refusal = Forbidden(text, code=error.code, reason=error.reason)
+                raise with_origin(refusal, origin_of(error)) from None
             # What a creation does not find is something that it needs, such as its namespace.
             creating = whole_collection or (write.verb == "apply" and not target.subresource)
             if isinstance(error, KindNotServed) or (isinstance(error, NotFound) and not creating):

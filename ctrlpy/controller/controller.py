@@ -20,7 +20,7 @@ from ctrlpy.controller.declaration import declare
 from ctrlpy.controller.diagnostics.hints import likely_mistakes, unwatched_children
 from ctrlpy.controller.diagnostics.history import History
 from ctrlpy.controller.diagnostics.hotloops import HotLoops
-from ctrlpy.controller.failures import Outdated, describe_failure, for_event
+from ctrlpy.controller.failures import Outdated, describe_failure, for_event, own_origin
 from ctrlpy.controller.passes import Passes
 from ctrlpy.controller.reconciler import (
     AnyReconciler,
@@ -102,6 +102,7 @@ class Controller:
         for hint in likely_mistakes(self.reconciler):
             self._log.warning("this looks like a mistake", hint=hint)
         self.loop_access.guard = write_guard.get()
+        own_origin.set(self._cluster.connection.origin)
         if not await self._wait_for_cache():
             return
         async with anyio.create_task_group() as self._background:

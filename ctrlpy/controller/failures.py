@@ -4,6 +4,7 @@ import re
 import time
 import traceback
 from collections.abc import Iterator
+from contextvars import ContextVar
 
 from ctrlpy.context import LeadershipLost
 from ctrlpy.controller.builder import seconds
@@ -11,7 +12,7 @@ from ctrlpy.controller.reconciler import RetryError, TerminalError
 from ctrlpy.model import DecodeError
 from ctrlpy.owners import OwnershipError
 from ctrlpy.rest import ApiError, Conflict, Forbidden, Unavailable
-from ctrlpy.rest.errors import Unauthorized
+from ctrlpy.rest.errors import Unauthorized, origin_of
 from ctrlpy.telemetry import tracebacks
 
 
@@ -22,6 +23,9 @@ class PassTimeout(TimeoutError):
 class Outdated(Exception):
     """The edits of a pass were dropped because the object had changed. It must run again."""
 
+
+own_origin: ContextVar[str | None] = ContextVar("own_origin", default=None)
+"""The `origin` of the connection to the cluster that holds the reconciled objects."""
 
 _TRACEBACK_AGAIN = 600.0
 _LONGEST_RETRY_AFTER = 86_400.0
@@ -82,9 +86,22 @@ def leaves(error: BaseException) -> Iterator[BaseException]:
         yield error
 
 
+def is_remote(error: BaseException) -> bool:
+    """Whether it is the trouble of another cluster than the one with the reconciled objects."""
+    origin, own = origin_of(error) if isinstance(error, ApiError) else None, own_origin.get()
+    return bool(origin and own and origin != own)
+
+
 def is_outage(error: BaseException) -> bool:
+    """Whether the cluster with the reconciled objects is away. Another one's absence is a failure
+    like any other, since an Event can tell of it.
+    """
     # The server also answers 500 for a broken webhook, or for a patch that it cannot parse.
-    failures = (each for each in tracebacks.chain(error) if isinstance(each, Unavailable))
+    failures = (
+        each
+        for each in tracebacks.chain(error)
+        if isinstance(each, Unavailable) and not is_remote(each)
+    )
     return any(
         e.code != 429 and (e.code != 500 or _STORAGE_FAILURE.search(e.message)) for e in failures
     )

@@ -13,6 +13,7 @@ from ctrlpy.controller.failures import (
     is_denial,
     is_outage,
     is_rbac_refusal,
+    is_remote,
     is_terminal,
     leaves,
 )
@@ -39,7 +40,7 @@ class Failure(NamedTuple):
 
     message: str
     denied: bool
-    """The operator's own rights or credentials are at fault, not the object."""
+    """The operator's rights or credentials in the object's own cluster are at fault."""
     outage: bool
 
 
@@ -88,7 +89,8 @@ class Retries:
         if not outage and key in self.failing and self.failing[key].outage:
             # A server that is starting refuses some requests. That is not the object's nth failure.
             self._queue.forget(key)
-        self.failing[key] = Failure(message, denied, outage)
+        own = [cause for cause in causes if not is_remote(cause)]
+        self.failing[key] = Failure(message, any(map(is_denial, own)), outage)
         self._counts["error"].inc()
         self._errors.inc()
         self._timeouts.inc(isinstance(error, PassTimeout))
@@ -104,7 +106,7 @@ class Retries:
             limit = _OUTAGE_RETRY if outage else _DENIED_RETRY if denied else self._longest
             delay = self._queue.retry(key, max_delay=min(limit, self._longest))
         trace = self._tracebacks.of(error)
-        hint = {"hint": RIGHTS_HINT} if any(map(is_rbac_refusal, causes)) else {}
+        hint = {"hint": RIGHTS_HINT} if any(map(is_rbac_refusal, own)) else {}
         log.error("pass failed", error=message, retry_in=round(delay, 2), exc_info=trace, **hint)
 
     def _outdated(self, key: Request, error: Outdated) -> None:

@@ -14,7 +14,7 @@ from ctrlpy.rest.backoff import Backoff
 from ctrlpy.rest.bridge import BridgeSession, open_api_client
 from ctrlpy.rest.config import Config
 from ctrlpy.rest.credentials import Credentials, Identity
-from ctrlpy.rest.errors import ApiError, ConnectionFailed, Unauthorized
+from ctrlpy.rest.errors import ApiError, ConnectionFailed, Unauthorized, with_origin
 from ctrlpy.rest.pool import Call
 from ctrlpy.rest.silence import Exchange
 from ctrlpy.rest.status import is_refusal, is_transient
@@ -40,6 +40,8 @@ class Connection:
     def __init__(self, config: Config, *, timers: Timers = _DEFAULT_TIMERS) -> None:
         self.config = config
         self.timers = timers
+        self.origin = config.server
+        """Marks the errors of its requests, to tell one cluster's trouble from another's."""
         self._credentials = Credentials(config._cluster, config._user, timers)
         self._is_open = False
 
@@ -138,9 +140,10 @@ class Connection:
             last = f" (before that: {error.message.removeprefix(f'{action}: ')})" if error else ""
             error = ConnectionFailed(f"{action}: no answer within {timeout:g} s{last}")
             error.may_have_landed = in_doubt or bool(is_write and running and running.sent)
-            raise error from None
+            raise with_origin(error, self.origin) from None
         except ApiError as final:
             final.may_have_landed = in_doubt or bool(is_write and running and running.sent)
+            with_origin(final, self.origin)
             raise
         raise exchange.veto
 

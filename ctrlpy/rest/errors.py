@@ -27,6 +27,8 @@ class ConfigError(Exception):
 class ApiError(Exception):
     """A request failed. A status that has no subclass, such as 405, raises this class itself."""
 
+    _origin: str | None = None
+
     def __init__(
         self,
         message: str,
@@ -96,3 +98,13 @@ class Unavailable(ApiError):
 
 class ConnectionFailed(Unavailable):
     """The server could not be reached, or the connection broke or went silent."""
+
+
+def origin_of(error: ApiError) -> str | None:
+    """The `origin` of the connection whose request failed, if that is known."""
+    return error._origin
+
+
+def with_origin(error: ApiError, origin: str | None) -> ApiError:
+    error._origin = origin
+    return error
