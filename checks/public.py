@@ -6,6 +6,7 @@ MODULES = (
     "ctrlpy.codegen",
     "ctrlpy.conditions",
     "ctrlpy.finalizers",
+    "ctrlpy.fleet",
     "ctrlpy.manifests",
     "ctrlpy.owners",
     "ctrlpy.pki",

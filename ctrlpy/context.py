@@ -45,6 +45,12 @@ class WriteResult:
     """Such as "created" or "no change", where `changes` does not say it all."""
     before: Entry | None = None
     after: Entry | None = None
+    member: str = ""
+    """Where it went, if to a member that is not the cluster of the pass's own object."""
+
+    @property
+    def subject(self) -> tuple[str, Request, str]:
+        return self.kind, self.key, self.member
 
     @property
     def raised_generation(self) -> bool:

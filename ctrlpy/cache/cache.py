@@ -36,6 +36,8 @@ class Cache:
         """Notified when any watch syncs, fails, recovers, or finds or loses its kind."""
         self.namespaces = Namespaces(namespaces, selector, self.state)
         self.watches: list[Watch] = []
+        self.metered = True
+        """Whether its sizes are those in the metrics, which have no label for a cluster."""
         self._connection = connection
         self._discovery = discovery
         self._by_kind: dict[tuple[str, str], list[Watch]] = {}
@@ -82,6 +84,7 @@ class Cache:
                 await self.state.until(lambda: selecting.synced)
                 self.namespaces.known = True
                 self.state.notify()
+            await self.state.until(lambda: self.metered)
             while True:
                 await anyio.sleep(_METRICS_INTERVAL)
                 self._publish_sizes()

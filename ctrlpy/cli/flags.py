@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ctrlpy.controller.declaration import SetupError
 from ctrlpy.manager.endpoints import parse_address
 from ctrlpy.manager.lease import LeaseTimers
 from ctrlpy.manager.manager import LifespanArgument
@@ -18,6 +19,7 @@ from ctrlpy.rest.config import with_server
 from ctrlpy.telemetry.logs import LogFormat
 
 if TYPE_CHECKING:
+    from ctrlpy.fleet import MemberProvider
     from ctrlpy.webhook import WebhookOptions
 
 
@@ -54,6 +56,7 @@ class Settings:
     lease_timers: LeaseTimers | None = None
     lifespan: LifespanArgument | None = None
     options: Options | None = None
+    members: "MemberProvider | None" = None
 
     def load_config(self) -> Config:
         config = Config.load(kubeconfig=self.kubeconfig, context=self.context)
@@ -82,6 +85,7 @@ class Settings:
             "lifespan": self.lifespan,
             **({"lease_timers": self.lease_timers} if self.lease_timers else {}),
             **({} if self.options is None else {"options": self.options}),
+            **({} if self.members is None else {"members": self.members}),
         }
 
 
@@ -179,6 +183,30 @@ def secure_metrics_options(*, taken: Collection[str]) -> list[click.Option]:
         ),
     ]
     return [each for each in options if each.opts[0] not in taken]
+
+
+def fleet_options(*, taken: Collection[str]) -> list[click.Option]:
+    """A name that is `taken` by a plugin's flag or alias keeps the plugin's meaning."""
+    secrets = option(
+        "--member-secrets",
+        "Work in the clusters of the kubeconfig Secrets that carry these labels, in the "
+        "operator's namespace.",
+        key="members",
+        metavar="SELECTOR",
+        callback=_member_secrets,
+    )
+    return [] if secrets.opts[0] in taken else [secrets]
+
+
+def _member_secrets(_context: object, _param: object, text: str | None) -> "MemberProvider | None":
+    if text is None:
+        return None
+    from ctrlpy.fleet import MemberSecrets
+
+    try:
+        return MemberSecrets(text)
+    except (SelectorError, SetupError) as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def common_options() -> list[click.Option]:

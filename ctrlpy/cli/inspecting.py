@@ -38,14 +38,18 @@ def status(address: str, as_json: bool) -> None:
 @click.command()
 @click.argument("name", metavar="KIND/NAME")
 @click.option("--namespace", "-n", metavar="NAME", help="Default: any namespace.")
+@click.option("--cluster", metavar="NAME", help="A member of the fleet. Default: any.")
 @_address
 @_json
-def explain(name: str, namespace: str | None, address: str, as_json: bool) -> None:
+def explain(
+    name: str, namespace: str | None, cluster: str | None, address: str, as_json: bool
+) -> None:
     """Show why an object was reconciled, what was written, and what comes next."""
     kind, *key = name.split("/")
     if not (kind and all(key) and len(key) in ((1,) if namespace else (1, 2))):
         raise click.BadArgumentUsage(f"name an object as KIND/NAME, not {name!r}.")
-    query = urlencode({"object": "/".join(filter(None, (kind, namespace, *key)))})
+    named = "/".join(filter(None, (kind, namespace, *key)))
+    query = urlencode({"object": named, **({"cluster": cluster} if cluster else {})})
     _show(_ask(address, f"/explain?{query}"), explain_sections, as_json)
 
 

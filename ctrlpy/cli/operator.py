@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import sys
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
@@ -19,12 +19,16 @@ from ctrlpy.manager.spec import OperatorSpec
 from ctrlpy.rest import Config
 from ctrlpy.rest.errors import ConfigError
 
+if TYPE_CHECKING:
+    from ctrlpy.fleet import MemberProvider
+
 
 def main(
     *parts: Part,
     args: Sequence[str] | None = None,
     options: Options | type[Options] | None = None,
     lifespan: LifespanArgument | None = None,
+    members: "MemberProvider | None" = None,
 ) -> NoReturn:
     """Run reconcilers, webhooks or plugins as an operator, with the standard flags, and exit.
 
@@ -35,13 +39,14 @@ def main(
         options: A class whose fields become flags, or an instance that holds their defaults.
             Reconcilers and webhooks read the result as `self.options`.
         lifespan: Opens and closes what all parts share, as for `Manager`.
+        members: Where the members of a fleet come from, unless `--member-secrets` is given.
     """
     if not parts:
         _refuse("ctrlpy.main needs a reconciler or a plugin, or a webhook")
     try:
         for part in parts:
             check_part(part)
-        built = command(parts, options, lifespan)
+        built = command(parts, options, lifespan, members)
     except SetupError as error:
         _refuse(str(error))
     built.main(args)
@@ -51,6 +56,7 @@ def command(
     parts: Sequence[Part],
     options: Options | type[Options] | None = None,
     lifespan: LifespanArgument | None = None,
+    members: "MemberProvider | None" = None,
 ) -> Command:
     plugins = [part for part in parts if isinstance(part, Plugin)]
     opt_in = [plugin.name for plugin in plugins if plugin.opt_in]
@@ -71,6 +77,7 @@ def command(
     built = Command(
         {
             "Options": flags.common_options(),
+            "Many clusters": flags.fleet_options(taken=taken),
             "Secure metrics": flags.secure_metrics_options(taken=taken),
             "Timers of leader election": lease_flags.lease_options(taken=taken),
             "Controllers": [choice, *flags.controller_options()],
@@ -78,8 +85,8 @@ def command(
             "This operator": own,
             **of_plugins,
         },
-        functools.partial(_for_help, parts, options),
-        callback=functools.partial(_run, parts, options, lifespan),
+        functools.partial(_for_help, parts, options, members),
+        callback=functools.partial(_run, parts, options, lifespan, members),
         help="Run this Kubernetes operator. Each flag is also an environment variable: "
         "--log-level is CTRLPY_LOG_LEVEL.",
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
@@ -105,10 +112,11 @@ def _run(
     parts: Sequence[Part],
     options: Options | type[Options] | None,
     lifespan: LifespanArgument | None,
+    members: "MemberProvider | None",
     /,
     **values: Any,
 ) -> NoReturn:
-    chosen, settings = resolve(parts, options, **values)
+    chosen, settings = resolve(parts, options, members, **values)
     _check_names(chosen, settings)
     sys.exit(session.run(chosen, dataclasses.replace(settings, lifespan=lifespan)))
 
@@ -116,12 +124,15 @@ def _run(
 def resolve(
     parts: Sequence[Part],
     options: Options | type[Options] | None = None,
+    members: "MemberProvider | None" = None,
     /,
     *,
     controllers: Sequence[str],
     **values: Any,
 ) -> tuple[list[Part], flags.Settings]:
     """The parts that the flags choose, with their options set, and the other flags."""
+    if values.get("members") is None:
+        values["members"] = members
     names = {field.name for field in dataclasses.fields(flags.Settings)} & values.keys()
     settings = flags.Settings(
         **{name: values[name] for name in names},
@@ -173,10 +184,14 @@ def _describe_if_possible(
 
 
 def _for_help(
-    parts: Sequence[Part], options: Options | type[Options] | None, sections: Sections
+    parts: Sequence[Part],
+    options: Options | type[Options] | None,
+    members: "MemberProvider | None",
+    sections: Sections,
 ) -> Sections:
     """Lists the names that can be disabled, and drops the webhook flags if there is no webhook."""
-    if (spec := _describe_if_possible(parts, offline_config(), options=options)) is None:
+    spec = _describe_if_possible(parts, offline_config(), options=options, members=members)
+    if spec is None:
         return sections
     switches = spec.switches
     known = {

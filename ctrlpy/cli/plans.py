@@ -24,7 +24,7 @@ def format_plan(writes: Sequence[PlannedWrite]) -> str:
         return f"{write.controller}, for {write.trigger}" if write.controller else "At the start"
 
     lines = []
-    ordered = sorted(writes, key=lambda write: (write.controller, write.trigger))
+    ordered = sorted(writes, key=lambda write: (write.controller, write.trigger, write.cluster))
     for name, group in itertools.groupby(ordered, key=author):
         lines += [f"{printable(name)}:", *(ln for each in _net(group) for ln in _lines(each)), ""]
     unverified = sum(bool(write.unverified) for write in writes)
@@ -35,9 +35,9 @@ def format_plan(writes: Sequence[PlannedWrite]) -> str:
 def _net(writes: Iterable[PlannedWrite]) -> list[PlannedWrite]:
     """The changes that one pass makes to one object, as one change."""
     net: list[PlannedWrite] = []
-    open_at: dict[tuple[str, str, Request], int] = {}
+    open_at: dict[tuple[str, str, str, Request], int] = {}
     for write in writes:
-        subject = write.server, write.kind, write.key
+        subject = write.cluster, write.server, write.kind, write.key
         at = open_at.pop(subject, None)
         if write.action != "change" or at is None or net[at].unverified != write.unverified:
             at = len(net)
@@ -57,7 +57,8 @@ def _net(writes: Iterable[PlannedWrite]) -> list[PlannedWrite]:
 
 def _lines(write: PlannedWrite) -> Iterator[str]:
     doubt = f" (unverified: {write.unverified})" if write.unverified else ""
-    subject = f"{write.kind} {write.key}" + (f" at {write.server}" if write.server else "")
+    place = f" in {write.cluster}" if write.cluster else write.server and f" at {write.server}"
+    subject = f"{write.kind} {write.key}{place}"
     yield printable(f"  {_SIGNS[write.action]} {write.action} {subject}{doubt}")
     paths = [path for path, _, _ in write.fields]
     fields = [field for field in write.fields if not _is_implied(field[0], paths)]

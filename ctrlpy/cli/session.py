@@ -23,7 +23,7 @@ from ctrlpy.controller import Reconciler
 from ctrlpy.manager import Manager, Plugin
 from ctrlpy.manager.debug import DEFAULT_ADDRESS
 from ctrlpy.manager.endpoints import parse_address
-from ctrlpy.manager.manager import Part, describe, runtime_of
+from ctrlpy.manager.manager import Part, add_at_home, describe, runtime_of
 from ctrlpy.manager.runtime import ManagerStopped
 from ctrlpy.model import GroupVersionKind, Unstructured
 from ctrlpy.rest import Config, ConfigError, ConnectionFailed
@@ -83,7 +83,7 @@ class _StandIns(Plugin):
 
     def setup(self, manager: Manager) -> None:
         for reconciler in self._reconcilers:
-            manager.add(reconciler)
+            add_at_home(manager, reconciler)
 
 
 class _Session:

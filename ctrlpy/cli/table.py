@@ -15,8 +15,13 @@ def format_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 def format_report(states: Sequence[ObjectState]) -> str:
     if not states:
         return "Settled, with no objects to reconcile."
-    rows = [(s.controller, s.kind, str(s.key or "-"), s.summary) for s in states]
-    return format_table(("CONTROLLER", "KIND", "OBJECT", "STATE"), rows)
+    header = ("CLUSTER", "CONTROLLER", "KIND", "OBJECT", "STATE")
+    rows = [
+        (s.cluster or "(home)", s.controller or "-", s.kind or "-", str(s.key or "-"), s.summary)
+        for s in states
+    ]
+    first = 0 if any(state.cluster for state in states) else 1
+    return format_table(header[first:], [row[first:] for row in rows])
 
 
 def printable(text: str) -> str:

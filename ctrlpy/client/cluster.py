@@ -59,6 +59,8 @@ class Cluster:
     """The connection, discovery and cache that all clients of one cluster share."""
 
     dry_run = False
+    name = ""
+    """That of a member of the fleet. The home cluster has none."""
 
     def __init__(
         self, connection: Connection, namespaces: Sequence[str] = (), selector: Labels | None = None

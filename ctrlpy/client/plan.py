@@ -32,6 +32,8 @@ class PlannedWrite:
     """Each path with its old and new value. None is absent, and a Secret's values are hidden."""
     unverified: str = ""
     """Why the server could not check it."""
+    cluster: str = ""
+    """The member of the fleet that it would go to. Empty for any other cluster."""
 
 
 @dataclass(eq=False)
@@ -53,6 +55,7 @@ class Plan:
         before: Mapping[str, Any] | None = None,
         after: Mapping[str, Any] | None = None,
         unverified: str = "",
+        cluster: str = "",
     ) -> None:
         running = current_pass.get()
         self.writes.append(
@@ -65,6 +68,7 @@ class Plan:
                 server="" if server == self.server else server,
                 fields=tuple(_fields(gvk, before or {}, after or {})),
                 unverified=unverified,
+                cluster=cluster,
             )
         )
 

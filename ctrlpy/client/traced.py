@@ -11,19 +11,19 @@ if TYPE_CHECKING:
 
 def connection_to(config: Config, timers: Timers | None) -> Connection:
     if tracer := tracing.tracer():
-        return _TracedConnection(config, timers or Timers(), tracer)
+        return TracedConnection(config, timers or Timers(), tracer)
     return Connection(config, timers=timers or Timers())
 
 
-class _TracedConnection(Connection):
+class TracedConnection(Connection):
     """Opens a span for each request, except those for Leases."""
 
-    def __init__(self, config: Config, timers: Timers, tracer: "Tracer") -> None:
+    def __init__(self, config: Config, timers: Timers, tracer: "Tracer | None") -> None:
         super().__init__(config, timers=timers)
         self._tracer = tracer
 
     async def request(self, method: str, path: str, **options: Any) -> Response:
-        if options.get("lane") == "lease":
+        if self._tracer is None or options.get("lane") == "lease":
             return await super().request(method, path, **options)
         attributes = {
             "http.request.method": method,

@@ -26,6 +26,7 @@ from ctrlpy.rest import (
     Response,
 )
 from ctrlpy.rest.errors import origin_of, with_origin
+from ctrlpy.telemetry.logs import cluster_name
 
 MERGE_PATCH = "application/merge-patch+json"
 APPLY_PATCH = "application/apply-patch+yaml"
@@ -202,6 +203,7 @@ class Writer:
                 outcome="no change" if after and not outcome and changed == [] else outcome,
                 before=before,
                 after=after,
+                member=self.cluster.name if self.cluster.name != cluster_name.get() else "",
             )
         )
 

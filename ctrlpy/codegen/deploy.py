@@ -47,6 +47,21 @@ def manifests_for(installation: Installation) -> list[Unstructured]:
     return [*crds, *objects]
 
 
+def member_manifests(
+    spec: OperatorSpec, *, name: str, namespace: str, create_namespace: bool
+) -> list[Unstructured]:
+    """What a member of the fleet needs. The home cluster may be one, so the names are others."""
+    spec = spec.in_members()
+    watched = {(g.group, g.kind) for d in spec.declarations for t in d.triggers for g in t.kinds}
+    crds = [
+        crd
+        for crd in defined_crds(spec)
+        if (crd["spec"]["group"], crd["spec"]["names"]["kind"]) in watched
+    ]
+    created = [new_object("v1", "Namespace", namespace)] if create_namespace else []
+    return [*crds, *created, *rbac_for(spec, name=f"{name}-member", namespace=namespace)]
+
+
 def disruption_budget(installation: Installation) -> Unstructured:
     spec = {
         "maxUnavailable": 1,

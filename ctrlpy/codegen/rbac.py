@@ -59,7 +59,10 @@ def permissions_of(spec: OperatorSpec) -> Iterator[Permission]:
     if spec.namespaces.selector:
         verbs = ("list", "watch")
         yield Permission(group="", resource="namespaces", verbs=verbs, cluster_scoped=True)
+    yield from spec.fleet.permissions() if spec.fleet else ()
     for declaration in spec.declarations:
+        if spec.fleet and spec.fleet.runs_in_members(declaration):
+            continue
         yield from declaration.permissions
         for trigger in declaration.triggers:
             yield from _implied_by(trigger)

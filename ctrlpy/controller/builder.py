@@ -78,6 +78,10 @@ class Declared:
     passes_per_second: float | None = None
     failure_condition: str | None = None
     finalizer_where: Callable[[Any], bool] | None = None
+    in_members: "Declared | None" = None
+    """What a hub has declared for the members of the fleet."""
+    hub: object = None
+    """In that, what runs the hub."""
 
 
 class Builder(Generic[R]):
@@ -319,6 +323,10 @@ class Builder(Generic[R]):
         self._declared.permissions.append(
             Permission.of(kind, verbs, subresource=subresource, namespace=namespace, names=names)
         )
+
+
+def declared_by(builder: Builder) -> Declared:
+    return builder._declared
 
 
 def _trigger(

@@ -4,6 +4,7 @@ Events flow one way. `sources/` fills the queue, the workers here empty it, and 
 each pass. The queue hands a key to one worker at a time.
 """
 
+import contextvars
 import operator
 import time
 from contextlib import nullcontext
@@ -12,11 +13,10 @@ import anyio
 
 from ctrlpy.cache.entry import Entry
 from ctrlpy.cache.watch import Watch
-from ctrlpy.client import Client, SyncClient
+from ctrlpy.client import Client
 from ctrlpy.client.cluster import Cluster
-from ctrlpy.client.sync import LoopAccess
 from ctrlpy.context import Pass, write_guard
-from ctrlpy.controller.declaration import declare
+from ctrlpy.controller.binding import Binding, bind
 from ctrlpy.controller.diagnostics.hints import likely_mistakes, unwatched_children
 from ctrlpy.controller.diagnostics.history import History
 from ctrlpy.controller.diagnostics.hotloops import HotLoops
@@ -25,7 +25,6 @@ from ctrlpy.controller.passes import Passes
 from ctrlpy.controller.reconciler import (
     AnyReconciler,
     RetryError,
-    SyncReconciler,
     TerminalError,
     overrides,
 )
@@ -33,10 +32,9 @@ from ctrlpy.controller.retries import Retries
 from ctrlpy.controller.sources.feed import Feed
 from ctrlpy.controller.sources.intake import Intake
 from ctrlpy.controller.tasks import ObjectTasks
-from ctrlpy.events import Events, EventSink
+from ctrlpy.events import EventSink
 from ctrlpy.model import GroupVersionKind, Request
 from ctrlpy.telemetry import metrics, tracing
-from ctrlpy.telemetry.logs import get_logger
 from ctrlpy.usercode.containment import UserCode
 from ctrlpy.workqueue import QueueClosed, WorkItem, WorkQueue
 
@@ -45,8 +43,15 @@ class Controller:
     """Runs one reconciler, with a queue and workers of its own."""
 
     def __init__(
-        self, reconciler: AnyReconciler, cluster: Cluster, events: EventSink, concurrency: int
+        self,
+        reconciler: AnyReconciler,
+        cluster: Cluster,
+        events: EventSink,
+        concurrency: int,
+        binding: Binding | None = None,
     ) -> None:
+        """A fleet brings the `binding`, since it runs one reconciler in many clusters."""
+        self.cluster_name = cluster.name
         name = self.name = reconciler.name
         self.reconciler = reconciler
         self.concurrency = reconciler.concurrency or concurrency
@@ -54,20 +59,12 @@ class Controller:
         self.running: set[Request] = set()
         self._cluster = cluster
         self._events = events
-        self._log = reconciler.log = get_logger(type(reconciler).__module__, controller=name)
         own_watches: list[Watch] = []
-        client = Client(cluster, name, own_watches)
-        self.loop_access = LoopAccess()
-        if isinstance(reconciler, SyncReconciler):
-            reconciler.client = SyncClient(client, self.loop_access)
-        else:
-            reconciler.client = client
-        reconciler.events = Events(events, name)
-
-        self.declaration = declare(reconciler)
-        # `setup` may have chosen another field manager, under which edits are then saved too.
-        if isinstance(reconciler.client, Client):
-            client = reconciler.client
+        self.client = Client(cluster, name, own_watches)
+        binding = binding or bind(reconciler, self.client, events)
+        self.declaration, self.loop_access, field_manager = binding
+        self._log = reconciler.log
+        client = self.client.with_field_manager(field_manager)
         first, longest = self.declaration.backoff
         self.watch = cluster.cache.share(self.declaration.reconciled.scope)
         """The watch on the reconciled kind."""
@@ -90,6 +87,7 @@ class Controller:
         self._announced: list[str] = []
         self._stopping = False
         self._tried: set[Request] = set()
+        self._replaced: set[Request] = set()
         self._next_turn = 0.0
         self._unwatched: set[str] = set()
         self._tracer = tracing.tracer()
@@ -110,9 +108,10 @@ class Controller:
             self._background.start_soon(self._release_held_back)
             self.started = True
             self._log.debug("controller started", workers=self.concurrency)
-            async with anyio.create_task_group() as workers:
+            self._context = contextvars.copy_context()
+            async with anyio.create_task_group() as self._workers:
                 for _ in range(self.concurrency):
-                    workers.start_soon(self._work, name=f"worker {self.name}")
+                    self._start_worker()
             self._background.cancel_scope.cancel()
 
     def stop(self) -> None:
@@ -121,7 +120,16 @@ class Controller:
         self.queue.close()
         self._cluster.cache.state.notify()
 
+    def replace_worker(self, key: Request) -> None:
+        """The pass of `key` has a long wait. Start another worker, and end its own with it."""
+        if key in self.running and key not in self._replaced:
+            self._replaced.add(key)
+            self._context.copy().run(self._start_worker)
+
     # The worker loop, in the order in which it runs.
+
+    def _start_worker(self) -> None:
+        self._workers.start_soon(self._work, name=f"worker {self.name}")
 
     async def _work(self) -> None:
         while True:
@@ -136,6 +144,9 @@ class Controller:
             finally:
                 self.running.discard(item.key)
                 self.queue.done(item.key)
+            if self._replaced and item.key in self._replaced:
+                self._replaced.remove(item.key)
+                return
 
     async def _wait_for_turn(self) -> None:
         """Keep to the reconciler's rate limit, if it has one."""

@@ -46,6 +46,8 @@ class Declaration:
     passes_per_second: float | None
     failure_condition: str | None
     finalizer_where: Callable[[Any], bool] | None
+    in_members: Declared | None
+    """Set for a hub."""
 
 
 def declare(reconciler: AnyReconciler) -> Declaration:
@@ -63,7 +65,7 @@ def declare(reconciler: AnyReconciler) -> Declaration:
         )
     triggers = [declared.reconciled, *declared.others]
     if isinstance(reconciler, SyncReconciler):
-        triggers = list(map(_mapping_in_thread, triggers))
+        triggers = list(map(mapping_in_thread, triggers))
     indexes = []
     for gvk, function in declared.indexes:
         trigger = next((trigger for trigger in triggers if gvk in trigger.kinds), None)
@@ -82,10 +84,11 @@ def declare(reconciler: AnyReconciler) -> Declaration:
         declared.passes_per_second,
         declared.failure_condition,
         declared.finalizer_where,
+        declared.in_members,
     )
 
 
-def _mapping_in_thread(trigger: Trigger) -> Trigger:
+def mapping_in_thread(trigger: Trigger) -> Trigger:
     """A plain map function of a `SyncReconciler` may read through the blocking client."""
     function = trigger.to_requests
     if function is None or inspect.iscoroutinefunction(function):

@@ -13,9 +13,9 @@ from ctrlpy.context import write_guard
 from ctrlpy.model import Request
 
 
-def shard_of(key: Request, count: int) -> int:
-    """Replicas of every release must agree on this."""
-    digest = hashlib.sha256(str(key).encode()).digest()
+def shard_of(key: Request, count: int, member: str = "") -> int:
+    """Replicas of every release must agree on this. Members often have objects of one name."""
+    digest = hashlib.sha256((f"{member}/{key}" if member else str(key)).encode()).digest()
     return int.from_bytes(digest[:8], "big") % count
 
 
@@ -76,6 +76,16 @@ class HeldShards:
     def __init__(self, count: int) -> None:
         self.count = count
         self.held: dict[int, HeldShard] = {}
+        self._member = ""
+
+    def in_cluster(self, member: str) -> "HeldShards":
+        """The same shards, for the keys of a member of the fleet."""
+        view = HeldShards(self.count)
+        view.held, view._member = self.held, member
+        return view
+
+    def number_of(self, key: Request) -> int:
+        return shard_of(key, self.count, self._member)
 
     def shard_for(self, key: Request) -> HeldShard | None:
-        return self.held.get(shard_of(key, self.count))
+        return self.held.get(self.number_of(key))

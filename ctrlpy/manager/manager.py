@@ -1,7 +1,7 @@
 """What users put an operator together with. `Manager` and `Plugin` name each other.
 
-Nothing here talks to a server: `Manager.run` hands over to `runtime.py`. `ctrlpy.webhook` is
-imported only once a webhook shows up, so that other operators do not pay for it.
+Nothing here talks to a server: `Manager.run` hands over to `runtime.py`. `ctrlpy.webhook` and
+`ctrlpy.fleet` are imported only once they are needed, so that other operators do not pay for them.
 """
 
 import functools
@@ -17,6 +17,7 @@ from ctrlpy.client.dry_run.cluster import DryRunCluster
 from ctrlpy.client.plan import Plan, PlannedWrite, planning
 from ctrlpy.client.traced import connection_to
 from ctrlpy.controller import Reconciler, SyncReconciler
+from ctrlpy.controller.binding import Binding
 from ctrlpy.controller.builder import Kinds
 from ctrlpy.controller.controller import Controller
 from ctrlpy.controller.declaration import SetupError
@@ -43,6 +44,7 @@ from ctrlpy.usercode.supervision import supervised
 
 if TYPE_CHECKING:
     from ctrlpy.api.core_v1 import Toleration
+    from ctrlpy.fleet import MemberProvider
     from ctrlpy.webhook import WebhookOptions, Webhooks
     from ctrlpy.webhook.hooks import Webhook
     from ctrlpy.webhook.runtime import WebhookRuntime
@@ -131,6 +133,8 @@ class Manager:
             returns the context manager, and may take this manager as its argument.
         options: The operator's own settings, or their class for its defaults. Each reconciler and
             webhook gets them as `self.options`, unless it has an `options` of another class.
+        members: Where the members of a fleet come from. Each reconciler then runs in every member
+            in place of the home cluster, unless it is a hub: see `ctrlpy.fleet.Members`.
     """
 
     def __init__(
@@ -160,6 +164,7 @@ class Manager:
         lease_timers: LeaseTimers | None = None,
         lifespan: LifespanArgument | None = None,
         options: Options | type[Options] | None = None,
+        members: "MemberProvider | None" = None,
     ) -> None:
         for fault in _faults(namespaces, namespace_selector, concurrency, shards, leader_elect):
             raise SetupError(fault)
@@ -175,6 +180,11 @@ class Manager:
         scope = connection_to(config, timers), namespaces, namespace_selector
         self._cluster = DryRunCluster(self._plan, *scope) if self._plan else Cluster(*scope)
         self._runtime = Runtime(self._cluster, self.health)
+        if members is not None:
+            from ctrlpy.fleet.fleet import Fleet
+
+            fleet = self._runtime.fleet = Fleet(members, self._cluster, self._runtime.events)
+            self._runtime.leaders_runnables.append(fleet.reporter.record_events)
         self.addresses = self._runtime.addresses
         """The `host:port` bound for "metrics", "health" and "debug", once running."""
         self.client = Client(self._cluster, "ctrlpy")
@@ -196,6 +206,7 @@ class Manager:
         self._spec = OperatorSpec(
             config=config,
             namespaces=self._cluster.cache.namespaces,
+            fleet=self._runtime.fleet,
             switches=Switches(
                 disable_controllers, disable_webhooks, max_concurrent_reconciles or {}
             ),
@@ -342,8 +353,8 @@ class Manager:
         await self._runtime.wait_settled(quiet=quiet, patience=patience)
 
     def report(self) -> list[ObjectState]:
-        """The state of every reconciled object, from the cache."""
-        return report(self._runtime.controllers)
+        """The state of every reconciled object, from the cache, and of each member in trouble."""
+        return report(self._runtime.all_controllers(), self._runtime.fleet)
 
     def plan(self) -> list[PlannedWrite]:
         """What a dry run would have written so far."""
@@ -363,18 +374,31 @@ class Manager:
             self._setting_up.pop()
         self._spec.from_plugins.extend(self._spec.parts[count:])
 
-    def _add_reconciler(self, reconciler: AnyReconciler, switch: str) -> None:
+    def _add_reconciler(
+        self, reconciler: AnyReconciler, switch: str, *, at_home: bool = False
+    ) -> None:
         if not self._spec.switches.allow_reconciler(switch):
             return
-        if any(controller.name == reconciler.name for controller in self._runtime.controllers):
+        if any(controller.name == reconciler.name for controller in self._runtime.work):
             raise SetupError(
                 f"two reconcilers are named {reconciler.name!r}, and would erase each other's "
                 "applied fields: give one another `name`"
             )
         if switch in self._spec.switches.concurrency:
             reconciler.concurrency = self._spec.switches.concurrency[switch]
-        added = Controller(reconciler, self._cluster, self._runtime.events, self._concurrency)
-        self._runtime.controllers.append(added)
+        runtime = self._runtime
+        added: Binding | Controller
+        if runtime.fleet and not at_home:
+            added = runtime.fleet.add(reconciler, self._concurrency)
+            runtime.fleet_work.append(runtime.fleet.runners[reconciler.name])
+        else:
+            added = Controller(reconciler, self._cluster, runtime.events, self._concurrency)
+            runtime.controllers.append(added)
+            if added.declaration.in_members:
+                raise SetupError(
+                    f"{reconciler.name} acts on members, but nothing says where they come from: "
+                    "pass --member-secrets SELECTOR, or `members=` in code"
+                )
         self._runtime.loop_accesses.append(added.loop_access)
         self._spec.declarations.append(added.declaration)
         self._add_lifespan(reconciler)
@@ -418,6 +442,12 @@ def describe(manager: Manager) -> OperatorSpec:
 
 def runtime_of(manager: Manager) -> Runtime:
     return manager._runtime
+
+
+def add_at_home(manager: Manager, reconciler: AnyReconciler) -> None:
+    """From a plugin's `setup`: add a reconciler that stays at home, even if there is a fleet."""
+    manager._spec.parts.append(reconciler)
+    manager._add_reconciler(reconciler, reconciler.name, at_home=True)
 
 
 def options_type(plugin: Plugin[OptionsT]) -> type[OptionsT]:

@@ -8,7 +8,7 @@ from anyio.abc import TaskGroup
 
 from ctrlpy.cache.cache import Cache
 from ctrlpy.context import write_guard
-from ctrlpy.controller.controller import Controller
+from ctrlpy.controller.work import Work
 from ctrlpy.manager.election import Elector
 from ctrlpy.manager.lease import clock
 from ctrlpy.manager.sharding import layout
@@ -29,7 +29,7 @@ class Replica:
     def __init__(
         self,
         cache: Cache,
-        controllers: Sequence[Controller],
+        controllers: Sequence[Work],
         runnables: Sequence[Runnable],
         leases: Leases | None,
         shard_count: int | None,
@@ -64,7 +64,7 @@ class Replica:
         return "leader" if self.elector.leading else "not the leader"
 
     @property
-    def controllers(self) -> Sequence[Controller]:
+    def controllers(self) -> Sequence[Work]:
         """A replica that shares the keys but does not lead runs only some."""
         following = self.shards is not None and self.standing_by
         return self._shared if following else [*self._shared, *self._leaders]

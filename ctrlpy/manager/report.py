@@ -1,13 +1,17 @@
 """What a manager's controllers have made of their objects."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from ctrlpy.cache.entry import Entry, read_header
 from ctrlpy.controller.controller import Controller
 from ctrlpy.controller.failures import describe_failure
 from ctrlpy.model import Request
 from ctrlpy.usercode.containment import UserCode
+
+if TYPE_CHECKING:
+    from ctrlpy.fleet.fleet import Fleet
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,14 +21,29 @@ class ObjectState:
     controller: str
     kind: str
     key: Request | None
-    """None for a controller that is waiting for a kind."""
+    """None for a controller that is waiting for a kind, and for a member that is in trouble."""
     summary: str
     failing: bool = False
     """The last pass failed, and `summary` says why."""
+    cluster: str = ""
+    """The member of the fleet that has the object. Empty at home."""
 
 
-def report(controllers: Iterable[Controller]) -> list[ObjectState]:
-    return [state for controller in controllers for state in _states(controller)]
+def report(controllers: Iterable[Controller], fleet: "Fleet | None" = None) -> list[ObjectState]:
+    states: list[ObjectState] = []
+    for controller in controllers:
+        name = controller.cluster_name
+        session = fleet.roster.seats[name].session if fleet and name else None
+        if session is None:
+            states += _states(controller)
+        elif not session.obstacle(controller.feed.watches):
+            with session.entered():
+                states += (replace(state, cluster=name) for state in _states(controller))
+    for name, seat in sorted(fleet.roster.seats.items()) if fleet else ():
+        if not (state := seat.state).usable:
+            row = ObjectState(controller="", kind="", key=None, summary=f"Failed: {state.problem}")
+            states.append(replace(row, failing=True, cluster=name))
+    return states
 
 
 def _states(controller: Controller) -> Iterator[ObjectState]:

@@ -9,6 +9,7 @@ import functools
 import math
 import time
 from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
 
 import anyio
 from anyio.abc import TaskGroup
@@ -17,6 +18,7 @@ from ctrlpy.cache.signal import Signal
 from ctrlpy.client.cluster import Cluster
 from ctrlpy.client.sync import LoopAccess
 from ctrlpy.controller.controller import Controller
+from ctrlpy.controller.work import Work
 from ctrlpy.events import EventSink
 from ctrlpy.manager import endpoints, readiness
 from ctrlpy.manager.health import Health
@@ -26,6 +28,9 @@ from ctrlpy.manager.replica import Replica, Runnable
 from ctrlpy.manager.sharding.leases import Leases
 from ctrlpy.manager.spec import OperatorSpec
 from ctrlpy.telemetry.logs import get_logger
+
+if TYPE_CHECKING:
+    from ctrlpy.fleet.fleet import Fleet
 
 log = get_logger(__name__)
 
@@ -43,6 +48,9 @@ class Runtime:
         self.cluster = cluster
         self.events = EventSink(cluster.connection, discard=cluster.dry_run)
         self.controllers: list[Controller] = []
+        self.fleet: Fleet | None = None
+        self.fleet_work: list[Work] = []
+        """The fleet's reconcilers, which have no place in `controllers`."""
         self.runnables: list[Runnable] = []
         self.leaders_runnables: list[Runnable] = []
         self.lifespans: list[Lifespan] = []
@@ -52,6 +60,14 @@ class Runtime:
         self._state = Signal()
         self._entered = self._started = self._stopping = False
 
+    @property
+    def work(self) -> list[Work]:
+        return [*self.fleet_work, *self.controllers]
+
+    def all_controllers(self) -> list[Controller]:
+        """Those at home, and those in the present members."""
+        return [*self.controllers, *(self.fleet.controllers if self.fleet else ())]
+
     async def run(self, spec: OperatorSpec) -> None:
         spec.check()
         self._webhooks = spec.webhooks
@@ -59,7 +75,7 @@ class Runtime:
         leases = spec.lease and Leases(connection, spec.lease, spec.lease_timers)
         leader_only = [] if self.cluster.dry_run else self.leaders_runnables
         replica = self._replica = Replica(
-            cache, self.controllers, leader_only, leases, spec.shards, self._stopped, self._flush
+            cache, self.work, leader_only, leases, spec.shards, self._stopped, self._flush
         )
         for access in self.loop_accesses:
             access.open()
@@ -68,7 +84,9 @@ class Runtime:
         elif spec.webhooks:
             spec.webhooks.admissions.open()
         converted = spec.webhooks.converted_kinds if spec.webhooks else ()
-        readiness.add_checks(self._health, cache, self.controllers, replica, converted)
+        readiness.add_checks(self._health, cache, self.all_controllers(), replica, converted)
+        if self.fleet:
+            self._health.add_readiness("member-provider", self._check_provider)
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(connection)
             if hooks := spec.webhooks:
@@ -126,12 +144,14 @@ class Runtime:
             await lifespans.leave()
 
     async def _work(self, background: TaskGroup, spec: OperatorSpec) -> None:
+        if self.fleet:
+            background.start_soon(self.fleet.run)
         async with anyio.create_task_group() as runnables:
             for run in self.runnables:
                 runnables.start_soon(run)
             self._started = True
             self._state.notify()
-            facts = {"server": spec.config.server, "controllers": len(self.controllers)}
+            facts = {"server": spec.config.server, "controllers": len(self.work)}
             log.info("manager started", **facts, **self.addresses)
             async with anyio.create_task_group() as parting:
                 parting.start_soon(self._send_callers_away)
@@ -148,9 +168,13 @@ class Runtime:
         if not self._entered:
             raise readiness.NotReady("a lifespan has not been entered yet")
 
+    async def _check_provider(self) -> None:
+        if self.fleet and (self.fleet.error or not self.fleet.roster.known):
+            raise readiness.NotReady(self.fleet.error or "the members are not known yet")
+
     def stop(self) -> None:
         self._stopping = True
-        for controller in self.controllers:
+        for controller in self.work:
             controller.stop()
         self._state.notify()
 
@@ -169,6 +193,14 @@ class Runtime:
         if self._webhooks:
             await self._webhooks.wait_working(standing_by, patience)
 
+    async def catch_up(self) -> None:
+        """Return once the caches have all that anyone wrote before this call."""
+        if fleet := self.fleet:
+            await fleet.roster.changed.until(lambda: fleet.roster.known)
+        await self.cluster.cache.catch_up()
+        if fleet:
+            await fleet.catch_up()
+
     async def wait_settled(self, *, quiet: float, patience: float) -> None:
         await self.wait_for_webhooks(patience)
         quiet_since = healthy_at = time.monotonic()
@@ -176,14 +208,19 @@ class Runtime:
             await anyio.sleep(min(quiet / 4, 0.1))
             self._require_running()
             now, controllers = time.monotonic(), self._replica.controllers
-            if not (errors := readiness.watch_errors(self.cluster.cache)):
+            errors, last_write = readiness.watch_errors(self.cluster.cache), self.cluster.last_write
+            if fleet := self.fleet:
+                fleet.review()
+                errors += [fleet.error] if fleet.error else []
+                last_write = max(last_write, fleet.last_write)
+            if not errors:
                 healthy_at = now
             elif now - healthy_at >= patience:
                 raise readiness.NotReady("; ".join(errors))
             started = all(each.started or each.absent_kinds for each in controllers)
             if errors or not (started and self._replica.at_work):
                 quiet_since = now
-            elif now - max(quiet_since, self.cluster.last_write) >= quiet and all(
+            elif now - max(quiet_since, last_write) >= quiet and all(
                 each.idle for each in controllers
             ):
                 return
@@ -191,6 +228,8 @@ class Runtime:
     async def _flush(self) -> None:
         with anyio.move_on_after(_EVENT_FLUSH_SECONDS):
             await self.events.send(due_by=math.inf)
+            if self.fleet:
+                await self.fleet.flush_events()
 
     async def _stopped(self) -> None:
         await self._state.until(lambda: self._stopping)
@@ -204,7 +243,11 @@ class Runtime:
                 from ctrlpy.manager.debug.state import Inspector
 
                 inspector = Inspector(
-                    spec.config.server, self.controllers, self.cluster.cache, self._replica
+                    spec.config.server,
+                    self.all_controllers,
+                    self.cluster.cache,
+                    self._replica,
+                    self.fleet,
                 )
                 serving = serve_debug(inspector, address)
             elif name == "health":

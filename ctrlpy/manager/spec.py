@@ -1,7 +1,7 @@
 """The description of an operator. The runtime, the generators and the test kit work from it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from ctrlpy.model import Request
 from ctrlpy.rest import Config
 
 if TYPE_CHECKING:
+    from ctrlpy.fleet.fleet import Fleet
     from ctrlpy.webhook.runtime import WebhookRuntime
 
 
@@ -38,6 +39,7 @@ class OperatorSpec:
     declarations: list[Declaration] = field(default_factory=list)
     """One for each enabled reconciler."""
     webhooks: "WebhookRuntime | None" = None
+    fleet: "Fleet | None" = None
     switches: Switches
     needs: list[Permission] = field(default_factory=list)
     """The rights that were declared with `Manager.needs`."""
@@ -53,6 +55,18 @@ class OperatorSpec:
     metrics_cert_dir: Path | None = None
     """The folder with their tls.crt and tls.key, or None for a self-signed certificate."""
     shutdown_timeout: float
+
+    def in_members(self) -> "OperatorSpec":
+        """What of it works in each member of its fleet."""
+        return replace(
+            self,
+            declarations=self.fleet.member_declarations() if self.fleet else [],
+            fleet=None,
+            webhooks=None,
+            needs=[],
+            lease=None,
+            metrics_secure=False,
+        )
 
     def check(self) -> None:
         """Raise `SetupError` if the options do not fit the parts."""

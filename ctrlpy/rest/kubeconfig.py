@@ -139,7 +139,12 @@ def select(documents: list[Document], context: str | None) -> tuple[Endpoint, Us
     name = context or next(filter(None, (d.content.current_context for d in documents)), None)
     if not name:
         origins = ", ".join(document.origin for document in documents)
-        raise ConfigError(f"{origins}: no current-context is set; name a context with --context")
+        if all(document.path is None and document.is_empty for document in documents):
+            raise ConfigError(f"{origins} is empty")
+        advice = (
+            "name a context with --context" if documents[0].path else "set it to the one to use"
+        )
+        raise ConfigError(f"{origins}: no current-context is set; {advice}")
     chosen, _, _ = _find(documents, "context", name, _Context)
     entry, path, where = _find(documents, "cluster", chosen.cluster, _Cluster)
     try:

@@ -344,5 +344,9 @@ class Sandbox:
             return response.status, response.read().decode(errors="replace")
 
 
+def api_server_runs(sandbox: Sandbox) -> bool:
+    return sandbox._processes.running(_API_SERVER)
+
+
 def controller_manager_runs(sandbox: Sandbox) -> bool:
     return sandbox._processes.running(_CONTROLLER_MANAGER)

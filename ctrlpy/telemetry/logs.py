@@ -17,6 +17,8 @@ Logger = structlog.stdlib.BoundLogger
 LogFormat = Literal["text", "json"]
 log_fields: ContextVar[dict[str, str] | None] = ContextVar("log_fields", default=None)
 """Added to every line that is logged in this context, to name the running pass."""
+cluster_name: ContextVar[str] = ContextVar("cluster_name", default="")
+"""The member of the fleet that this context works in. Log lines and spans name it."""
 
 
 class _Line(dict[str, Any]):
@@ -38,6 +40,8 @@ def _to_logging(
     if error is not None and (redacted := redacted_traceback(error)):
         exc_info, fields["exception"] = None, redacted
     line = _Line((log_fields.get() or {}) | dict(fields))
+    if cluster := cluster_name.get():
+        line.setdefault("cluster", cluster)
     return (line,), {"exc_info": exc_info}
 
 

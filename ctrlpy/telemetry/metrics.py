@@ -80,6 +80,20 @@ LOOP_LAG_SECONDS = Histogram(
     buckets=(0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10),
 )
 
+_MEMBER = ["cluster"]
+MEMBER_STATE = Gauge(
+    "ctrlpy_member_state", "1 for the state that a member is in.", ["cluster", "state"]
+)
+MEMBER_CACHE_OBJECTS = Gauge(
+    "ctrlpy_member_cache_objects", "Objects of a member held in the cache.", _MEMBER
+)
+MEMBER_QUEUE_DEPTH = Gauge(
+    "ctrlpy_member_queue_depth", "Objects of a member that wait for a worker.", _MEMBER
+)
+MEMBER_FAILING_OBJECTS = Gauge(
+    "ctrlpy_member_failing_objects", "Objects of a member whose last pass failed.", _MEMBER
+)
+
 _WEBHOOK = ["webhook"]
 WEBHOOK_REQUESTS = Counter(
     "controller_runtime_webhook_requests_total", "Reviews, by HTTP status.", ["webhook", "code"]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from ctrlpy.telemetry.logs import get_logger
+from ctrlpy.telemetry.logs import cluster_name, get_logger
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
@@ -30,6 +30,8 @@ def span(
 ) -> Iterator["Span"]:
     from opentelemetry.trace import SpanKind
 
+    if cluster := cluster_name.get():
+        attributes = {**attributes, "ctrlpy.cluster": cluster}
     # The text of an exception is the caller's to add: left alone, the SDK would take any.
     with active.start_as_current_span(
         name,

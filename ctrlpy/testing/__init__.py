@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ctrlpy.testing.conversion import check_conversion
     from ctrlpy.testing.faults import Fault, ProxiedRequest
+    from ctrlpy.testing.members import SandboxMember, SandboxMembers
     from ctrlpy.testing.operator import Operator
     from ctrlpy.testing.proxy import FaultProxy
     from ctrlpy.testing.recorder import Recorder
@@ -20,6 +21,8 @@ __all__ = [
     "Operator",
     "ProxiedRequest",
     "Recorder",
+    "SandboxMember",
+    "SandboxMembers",
     "check_conversion",
     "eventually",
     "eventually_gone",
@@ -31,6 +34,8 @@ _HOMES = {
     "Operator": "operator",
     "ProxiedRequest": "faults",
     "Recorder": "recorder",
+    "SandboxMember": "members",
+    "SandboxMembers": "members",
     "check_conversion": "conversion",
     "eventually": "waiting",
     "eventually_gone": "waiting",

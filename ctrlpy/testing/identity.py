@@ -55,6 +55,13 @@ class ServiceAccountIdentity:
         issued = await admin.subresource(account, "token").create(request)
         self._token_file.write_text(issued.status.token)
 
+    def self_contained(self) -> bytes:
+        """After `grant`: the kubeconfig with the token in it, as a Secret would hold it."""
+        document = json.loads(self.kubeconfig.read_text())
+        for entry in document["users"]:
+            entry["user"] = {"token": self._token_file.read_text()}
+        return json.dumps(document).encode()
+
     async def revoke(self, admin: Client) -> None:
         """Delete all that `grant` made."""
         while self._created:

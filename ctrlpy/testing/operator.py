@@ -96,10 +96,13 @@ class Operator:
     async def __aexit__(self, *_: object) -> None:
         await self.stop()
 
-    async def reconcile(self, obj: Resource, *, controller: str | None = None) -> Result | None:
+    async def reconcile(
+        self, obj: Resource, *, controller: str | None = None, member: str | None = None
+    ) -> Result | None:
         """Run one pass for `obj` as the server has it now. Return its result, or raise its error.
 
         It needs `manual=True`. `controller` chooses among several reconcilers of the kind, by name.
+        `member` names the member of the fleet that has the object.
         """
         __tracebackhide__ = True
         if not self._manual:
@@ -109,7 +112,7 @@ class Operator:
             raise RuntimeError("this operator is not running")
         if not isinstance(obj, Resource):
             raise TypeError(f"reconcile() takes an object, not {type(obj).__name__}")
-        return await self._passes.run(obj, controller)
+        return await self._passes.run(obj, controller, member or "")
 
     async def settle(self, *, quiet: float = 0.3, timeout: float = 60.0) -> None:
         """Wait until nothing is queued or running, and nothing was written for `quiet` seconds.
@@ -121,10 +124,10 @@ class Operator:
             async with asyncio.timeout(timeout):
                 await self._while_running(self._settle(quiet))
         except TimeoutError:
-            busy = ", ".join(each.name for each in self._runtime.controllers if not each.idle)
+            busy = ", ".join(each.name for each in self._runtime.work if not each.idle)
             why = f"still at work: {busy}" if busy else "writes keep coming"
             raise AssertionError(f"not settled after {timeout:g} s; {why}") from None
-        for controller in self._runtime.controllers if self._identity else ():
+        for controller in self._runtime.all_controllers() if self._identity else ():
             if denials := [each for each in controller.retries.failing.values() if each.denied]:
                 raise AssertionError(f"{controller.name}: {denials[0].message}; {RIGHTS_HINT}")
 
@@ -145,6 +148,10 @@ class Operator:
         if self._identity:
             in_sandbox = isinstance(self._sandbox, Sandbox)
             await self._identity.grant(admin, self._spec, in_sandbox=in_sandbox)
+        if self._spec.fleet:
+            from ctrlpy.testing.members import prepare
+
+            await prepare(self._spec, self._install_crds, least_privilege=bool(self._identity))
         if self._manual:
             self._passes = ManualPasses(self._runtime)
         # Fixtures are set up and torn down in different tasks, which a task group cannot span.
@@ -186,7 +193,7 @@ class Operator:
                 await self._spec.webhooks.unregister(admin)
 
     async def _settle(self, quiet: float) -> None:
-        await self._runtime.cluster.cache.catch_up()
+        await self._runtime.catch_up()
         await self.manager.wait_settled(quiet=quiet)
 
     async def _while_running(self, waiting: Awaitable[None]) -> None:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ctrlpy.client import Client
     from ctrlpy.sandbox import Sandbox
     from ctrlpy.testing.existing import ExistingCluster
+    from ctrlpy.testing.members import SandboxMembers
     from ctrlpy.testing.operator import Operator
     from ctrlpy.testing.proxy import FaultProxy
     from ctrlpy.testing.recorder import Recorder
@@ -124,6 +125,29 @@ def operate(
         return await stack.enter_async_context(Operator(_ctrlpy_cluster, *parts, **options))
 
     return start
+
+
+@pytest.fixture(scope="session")
+def _ctrlpy_member_sandboxes() -> Iterator[list[Sandbox]]:
+    """Those that tests have started as members. Later tests use them again."""
+    started: list[Sandbox] = []
+    yield started
+    for each in started:
+        each.stop()
+
+
+@pytest.fixture
+def members(
+    request: pytest.FixtureRequest,
+    _ctrlpy_member_sandboxes: list[Sandbox],
+    client: Client,
+    namespace: str,
+) -> SandboxMembers:
+    """A fleet without members. `add` some, and pass it to `operate` as `members=`."""
+    from ctrlpy.testing.members import SandboxMembers
+
+    stack: contextlib.AsyncExitStack = _on_loop_of_test(request, "stack")
+    return SandboxMembers(client, namespace, _ctrlpy_member_sandboxes, stack)
 
 
 def _has_asyncio(config: pytest.Config) -> bool:

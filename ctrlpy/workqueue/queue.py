@@ -56,17 +56,20 @@ class _Meters:
         self.wait = metrics.QUEUE_WAIT_SECONDS.labels(name, name)
         self.work = metrics.QUEUE_WORK_SECONDS.labels(name, name)
         reference = weakref.ref(queue)
+        meter_together(name, lambda: [] if (live := reference()) is None else [live])
 
-        def ages() -> list[float]:
-            live, now = reference(), loop_time()
-            # Copied in one step, since a scrape may come from another thread.
-            return [] if live is None else [now - held.at for held in list(live._held.values())]  # noqa: SLF001
 
-        metrics.QUEUE_DEPTH.labels(name, name).set_function(lambda: len(reference() or ()))
-        metrics.QUEUE_UNFINISHED_SECONDS.labels(name, name).set_function(lambda: sum(ages()))
-        metrics.QUEUE_LONGEST_SECONDS.labels(name, name).set_function(
-            lambda: max(ages(), default=0.0)
-        )
+def meter_together(name: str, queues: Callable[[], "list[WorkQueue[Any]]"]) -> None:
+    """Make the gauges of this name read these queues as one."""
+
+    def ages() -> list[float]:
+        now = loop_time()
+        # Copied in one step, since a scrape may come from another thread.
+        return [now - held.at for each in queues() for held in list(each._held.values())]  # noqa: SLF001
+
+    metrics.QUEUE_DEPTH.labels(name, name).set_function(lambda: sum(map(len, queues())))
+    metrics.QUEUE_UNFINISHED_SECONDS.labels(name, name).set_function(lambda: sum(ages()))
+    metrics.QUEUE_LONGEST_SECONDS.labels(name, name).set_function(lambda: max(ages(), default=0.0))
 
 
 class WorkQueue(Generic[K]):

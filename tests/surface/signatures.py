@@ -20,6 +20,7 @@ _MADE_BY_CTRLPY = (
     *("Admission", "Builder", "Client", "Config", "Events", "Fault", "Health"),
     *("AuditRecord", "Binaries", "Certificate", "KeyPair", "ManifestError"),
     *("ReadOnlyClient", "Subresource", "SyncClient", "WebhookBuilder", "Webhooks"),
+    *("SandboxMember", "SandboxMembers"),
 )
 """Users are handed these, so their constructors are not public."""
 _PROTOCOLS = (

@@ -1,4 +1,4 @@
-"""`ctrlpy generate crds`, `deploy`, `helm` and `models`."""
+"""`ctrlpy generate crds`, `deploy`, `helm`, `member` and `models`."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -93,7 +93,7 @@ def crds(
     from ctrlpy.cli.commands.staging import Stage
 
     def write(parts: Sequence["Part"], args: Sequence[str], keywords: Mapping[str, Any]) -> None:
-        stage = Stage(parts, args, keywords.get("options"))
+        stage = Stage(parts, args, keywords.get("options"), keywords.get("members"))
         if not (found := staged_crds(stage, name=name, namespace=install_namespace, output=output)):
             raise click.ClickException(f"{target.text} defines no kind of its own.")
         if against:
@@ -143,7 +143,7 @@ def deploy(
     from ctrlpy.cli.commands.staging import Stage
 
     def write(parts: Sequence["Part"], args: Sequence[str], keywords: Mapping[str, Any]) -> None:
-        stage = Stage(parts, args, keywords.get("options"))
+        stage = Stage(parts, args, keywords.get("options"), keywords.get("members"))
         text, notes = deploy_text(
             stage, flags, name=name, namespace=install_namespace, output=output, **choices
         )
@@ -189,9 +189,35 @@ def helm(
     from ctrlpy.cli.commands.staging import Stage
 
     def write(parts: Sequence["Part"], args: Sequence[str], keywords: Mapping[str, Any]) -> None:
-        stage = Stage(parts, args, keywords.get("options"))
+        stage = Stage(parts, args, keywords.get("options"), keywords.get("members"))
         for path, text in chart_files(stage, flags, name=name, image=image, output=output).items():
             emit(text, output / path, check=check)
+
+    target.run(flags, write)
+
+
+@generate.command(context_settings=_PASS_FLAGS_ON, short_help="What each member of a fleet needs.")
+@_operator_options
+@output_options
+def member(
+    target: Program,
+    flags: Sequence[str],
+    name: str | None,
+    install_namespace: str | None,
+    output: Path | None,
+    check: bool,
+) -> None:
+    """Write the CRDs, Namespace, ServiceAccount and roles that TARGET needs in a member, as YAML.
+
+    TARGET and FLAGS are as for `generate deploy`. Apply the result in each member, and put a token
+    of that ServiceAccount into the member's kubeconfig.
+    """
+    from ctrlpy.cli.commands.packaging import member_text
+    from ctrlpy.cli.commands.staging import Stage
+
+    def write(parts: Sequence["Part"], args: Sequence[str], keywords: Mapping[str, Any]) -> None:
+        stage = Stage(parts, args, keywords.get("options"), keywords.get("members"))
+        emit(member_text(stage, name=name, namespace=install_namespace), output, check=check)
 
     target.run(flags, write)
 

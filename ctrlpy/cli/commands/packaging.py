@@ -11,7 +11,7 @@ from ctrlpy.cli.commands.deferred import require_unused
 from ctrlpy.cli.commands.output import is_generated
 from ctrlpy.cli.commands.staging import Stage, choose_names, names_after
 from ctrlpy.codegen import helm
-from ctrlpy.codegen.deploy import manifests_for
+from ctrlpy.codegen.deploy import manifests_for, member_manifests
 from ctrlpy.codegen.installation import Installation
 from ctrlpy.codegen.kept import KeptNames, names_in
 from ctrlpy.codegen.needed_crds import defined_crds
@@ -55,6 +55,15 @@ def deploy_text(
     if names != KeptNames() and earlier.deployment != name:
         notes += _upgrade_notes(installation.spec, stage.describe(home, KeptNames()))
     return text, notes
+
+
+def member_text(stage: Stage, *, name: str | None, namespace: str | None) -> str:
+    name, home, names = choose_names(stage, name, namespace, KeptNames())
+    spec = stage.describe(home, names)
+    if spec.fleet is None:
+        raise click.UsageError("this operator has no members: add --member-secrets SELECTOR.")
+    objects = member_manifests(spec, name=name, namespace=home, create_namespace=namespace is None)
+    return _yaml("member", stage, objects)
 
 
 def chart_files(

@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -19,6 +19,9 @@ from ctrlpy.codegen.kept import KeptNames
 from ctrlpy.manager import Options
 from ctrlpy.manager.manager import Part, check_part
 from ctrlpy.manager.spec import OperatorSpec
+
+if TYPE_CHECKING:
+    from ctrlpy.fleet import MemberProvider
 
 _LONGEST_LABEL = 63
 _CERTIFICATES = Path("/etc/ctrlpy")
@@ -40,6 +43,7 @@ class Stage:
         parts: Sequence[Part],
         args: Sequence[str],
         options: Options | type[Options] | None = None,
+        members: "MemberProvider | None" = None,
     ) -> None:
         self._command, values = _parse(parts, args, options)
         flags = [each for each in self._command.params if isinstance(each, OptionFlag)]
@@ -47,7 +51,7 @@ class Stage:
         for flag in flags:
             if flag.needed and values[flag.name or ""] in (None, []):
                 values[flag.name or ""] = deferred.stand_in_for(flag)
-        self._parts, self._flags = operator.resolve(parts, options, **values)
+        self._parts, self._flags = operator.resolve(parts, options, members, **values)
         for field, why in _NOT_FOR_A_POD.items():
             if getattr(self._flags, field):
                 name = f"--{field.replace('_', '-')}"

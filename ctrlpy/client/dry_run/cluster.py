@@ -50,6 +50,9 @@ class DryRunCluster(Cluster):
             return NotFound(error.message, code=404, reason="NotFound")
         return await super().explain_404(error, target)
 
+    def add_to_plan(self, action: str, gvk: GroupVersionKind, key: Request, **details: Any) -> None:
+        self.plan.add(self.connection.config.server, action, gvk, key, cluster=self.name, **details)
+
     def planned(self, gvk: GroupVersionKind) -> Planned:
         """The objects of this kind as the running pass would have left them."""
         return self.view().setdefault(gvk, {})

@@ -65,8 +65,8 @@ class DryRunWriter(Writer):
             action = "change"
         else:
             return entry
-        self.cluster.plan.add(
-            self.server, action, gvk, entry.key, before=before, after=after, unverified=unverified
+        self.cluster.add_to_plan(
+            action, gvk, entry.key, before=before, after=after, unverified=unverified
         )
         return entry
 
@@ -101,9 +101,7 @@ class DryRunWriter(Writer):
         else:
             body = (await self._send(write)).body
         call = {target.subresource or "": f"{write.verb} request"}
-        self.cluster.plan.add(
-            self.server, "call", gvk, target.key, after=call, unverified=unverified
-        )
+        self.cluster.add_to_plan("call", gvk, target.key, after=call, unverified=unverified)
         return body
 
     def _as_trial(self, write: Write) -> Write:
@@ -206,7 +204,7 @@ class DryRunWriter(Writer):
         planned[key] = (
             read_entry(gvk, msgspec.json.encode(left), server=self.server) if left else None
         )
-        self.cluster.plan.add(self.server, "delete", gvk, key, unverified=unverified)
+        self.cluster.add_to_plan("delete", gvk, key, unverified=unverified)
 
 
 def _document(entry: Entry | None) -> Document | None:

@@ -19,7 +19,7 @@ _MOST_PATHS = 12
 _LONGEST_TEXT = 500
 
 
-class WriteRecord(msgspec.Struct, gc=False):
+class WriteRecord(msgspec.Struct, gc=False, omit_defaults=True):
     """One write of a recorded pass."""
 
     verb: str
@@ -29,6 +29,7 @@ class WriteRecord(msgspec.Struct, gc=False):
     outcome: str
     paths: tuple[str, ...]
     more_paths: int
+    cluster: str = ""
 
 
 class PassRecord(msgspec.Struct, gc=False):
@@ -104,4 +105,5 @@ def _record(write: WriteResult) -> WriteRecord:
         write.outcome[:_LONGEST_TEXT],
         tuple([dotted(change.path)[:_LONGEST_TEXT] for change in shown]),
         len(write.changes) - len(shown),
+        write.member,
     )

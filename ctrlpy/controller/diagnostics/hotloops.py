@@ -45,9 +45,11 @@ class Diagnosis(NamedTuple):
     fields: tuple[str, ...]
     rival: str | None
     """The field manager that reverts them. Empty if there is one but it left no name."""
+    member: str = ""
 
     def __str__(self) -> str:
         what = f"passes keep writing {', '.join(self.fields)} of {self.kind} {self.object}"
+        what += self.member and f" in {self.member}"
         if self.rival is None:
             return f"{what}, with a new value each time"
         rival = f"the field manager {self.rival!r}" if self.rival else "another writer"
@@ -58,7 +60,7 @@ class Diagnosis(NamedTuple):
 class _Trail:
     """What one key's recent passes wrote."""
 
-    written: dict[tuple[str, Request], dict[Path, int]] = field(default_factory=dict)
+    written: dict[tuple[str, Request, str], dict[Path, int]] = field(default_factory=dict)
     """For each object of the last pass that wrote, a hash of each value that it set."""
     seen_at: float = 0.0
     echoing: bool = False
@@ -120,7 +122,7 @@ class HotLoops:
         if writes:
             trail.written = {}
             for write in writes:
-                trail.written.setdefault((write.kind, write.key), {}).update(_fingerprints(write))
+                trail.written.setdefault(write.subject, {}).update(_fingerprints(write))
             trail.echoing = any(write.raised_generation for write in writes)
         if found:
             return _count(trail, found)
@@ -154,7 +156,7 @@ def _count(trail: _Trail, found: Diagnosis) -> Diagnosis | None:
 def _futile(
     trail: _Trail, writes: Sequence[WriteResult], causes: Sequence[str], edited: bool
 ) -> Diagnosis | None:
-    again = [(write, trail.written.get((write.kind, write.key), {})) for write in writes]
+    again = [(write, trail.written.get(write.subject, {})) for write in writes]
     for write, last in again:
         if write.outcome == "created" and last:
             return _diagnosis(write, [_WHOLE], rival="")
@@ -173,7 +175,7 @@ def _futile(
 
 def _diagnosis(write: WriteResult, paths: Sequence[Path], *, rival: str | None) -> Diagnosis:
     fields = tuple(dotted(path) or "the whole" for path in paths[:5])
-    return Diagnosis(write.kind, write.key, fields, rival)
+    return Diagnosis(write.kind, write.key, fields, rival, write.member)
 
 
 def _rival(write: WriteResult, paths: Sequence[Path]) -> str:

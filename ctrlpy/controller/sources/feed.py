@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from typing import Protocol
 
 import anyio
 import anyio.lowlevel
@@ -15,7 +16,6 @@ from ctrlpy.controller.declaration import Declaration
 from ctrlpy.controller.diagnostics.history import History
 from ctrlpy.controller.failures import describe_failure
 from ctrlpy.controller.sources import routing
-from ctrlpy.controller.sources.intake import Intake
 from ctrlpy.controller.sources.references import Referrers
 from ctrlpy.model import MetadataOnly, Request
 from ctrlpy.ownership import ByAnnotations, annotated_owner
@@ -30,6 +30,12 @@ _SOURCE_RECOVERY = 10.0
 """A source that has run this long counts as working again."""
 
 
+class Inlet(Protocol):
+    """Takes the keys. It is an `Intake`, or leads to one."""
+
+    def add(self, key: Request, change: Change | None = None) -> None: ...
+
+
 class Feed:
     """Turns the changes of a controller's watches into keys, and runs its outside sources.
 
@@ -38,7 +44,7 @@ class Feed:
     """
 
     def __init__(
-        self, declaration: Declaration, cache: Cache, intake: Intake, history: History, log: Logger
+        self, declaration: Declaration, cache: Cache, intake: Inlet, history: History, log: Logger
     ) -> None:
         self.watches = [(trigger, cache.share(trigger.scope)) for trigger in declaration.triggers]
         self.source_errors: dict[Source, str] = {}

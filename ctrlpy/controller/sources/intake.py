@@ -10,7 +10,7 @@ from ctrlpy.cache.informer import Change, Origin
 from ctrlpy.cache.watch import Watch
 from ctrlpy.context import Pass
 from ctrlpy.controller.causes import cause_of
-from ctrlpy.controller.shards import HeldShards, shard_of
+from ctrlpy.controller.shards import HeldShards
 from ctrlpy.controller.sources.echoes import Echoes
 from ctrlpy.model import Request
 from ctrlpy.workqueue import WorkQueue
@@ -66,7 +66,7 @@ class Intake:
         assert self.shards is not None
         keys = [*(entry.key for entry in self._watch.entries()), *self._missing]
         for count, key in enumerate(keys, 1):
-            if shard_of(key, self.shards.count) in shards:
+            if self.shards.number_of(key) in shards:
                 self._missing.pop(key, None)
                 self._queue.add(key, reason="shard taken over", fresh=False)
             if count % 500 == 0:

@@ -47,7 +47,8 @@ def _section(section: Section) -> str:
 
 def _cell(cell: str | Link | list[str]) -> str:
     if isinstance(cell, Link):
-        address = "./?" + urlencode({"object": f"{cell.kind}/{cell.object}"})
+        place = {"cluster": cell.cluster} if cell.cluster else {}
+        address = "./?" + urlencode({"object": f"{cell.kind}/{cell.object}", **place})
         return f'<td><a href="{escape(address)}">{escape(str(cell))}</a></td>'
     if isinstance(cell, list):
         return f"<td>{'<br>'.join(map(escape, cell))}</td>"

@@ -1,9 +1,9 @@
 """What a running operator knows of itself, as plain data. No value of any object is in it."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -11,10 +11,12 @@ from ctrlpy.cache.cache import Cache
 from ctrlpy.cache.watch import Watch
 from ctrlpy.controller.controller import Controller
 from ctrlpy.controller.failures import describe_failure
-from ctrlpy.controller.shards import shard_of
 from ctrlpy.manager.replica import Replica
 from ctrlpy.manager.report import held_by
 from ctrlpy.model import Request
+
+if TYPE_CHECKING:
+    from ctrlpy.fleet.fleet import Fleet
 
 _MOST_LISTED = 50
 _MOST_RECENT = 10
@@ -25,28 +27,52 @@ class Inspector:
     """Answers `ctrlpy status` and `ctrlpy explain` from the running controllers."""
 
     server: str
-    controllers: Sequence[Controller]
+    controllers: Callable[[], Sequence[Controller]]
     cache: Cache
     replica: Replica
+    fleet: "Fleet | None" = None
 
     def status(self) -> dict[str, Any]:
-        return {
+        status: dict[str, Any] = {
             "replica": self._replica(),
-            "controllers": [_controller(controller) for controller in self.controllers],
+            "controllers": [_controller(each) | _place(each) for each in self.controllers()],
             "watches": [_watch(watch) for watch in self.cache.watches],
         }
+        if self.fleet:
+            status["members"] = []
+            for name, seat in sorted(self.fleet.roster.seats.items()):
+                state, session = seat.state, seat.session
+                server = session.connection.config.server if session else ""
+                member = {"name": name, "server": server, "state": state.name}
+                status["members"].append(member | {"error": state.problem or None})
+                for watch in session.cluster.cache.watches if session else ():
+                    status["watches"].append(_watch(watch) | {"cluster": name})
+        return status
 
-    def explain(self, kind: str, name: str, namespace: str | None) -> dict[str, Any]:
-        """`kind` is a kind, a plural or a short name. With no `namespace`, all are searched."""
+    def explain(
+        self, kind: str, name: str, namespace: str | None, cluster: str = ""
+    ) -> dict[str, Any]:
+        """`kind` is a kind, a plural or a short name. With no `namespace`, all are searched, and
+        with no `cluster`, all members that know the object.
+        """
         objects = [
-            _object(controller, key)
-            for controller in self.controllers
-            if kind.lower() in _names(controller)
+            self._object(controller, key)
+            for controller in self.controllers()
+            if kind.lower() in _names(controller) and cluster in ("", controller.cluster_name)
             for key in _keys(controller, name, namespace)
+            if controller.cluster_name == cluster or _knows(controller, key)
         ]
-        writers = list(itertools.islice(self._writers(kind, name, namespace), _MOST_LISTED))
-        reconciled = sorted({_kind(controller) for controller in self.controllers})
+        found = self._writers(kind, name, namespace, cluster)
+        writers = list(itertools.islice(found, _MOST_LISTED))
+        reconciled = sorted({_kind(controller) for controller in self.controllers()})
         return {"objects": objects, "written_by": writers, "reconciled_kinds": reconciled}
+
+    def _object(self, controller: Controller, key: Request) -> dict[str, Any]:
+        facts = _object(controller, key) | _place(controller)
+        seat = self.fleet.roster.seats.get(controller.cluster_name) if self.fleet else None
+        if seat and (problem := seat.state.problem):
+            facts["now"] += f" ({problem})"
+        return facts
 
     def _replica(self) -> dict[str, str]:
         facts, namespaces = (
@@ -59,11 +85,16 @@ class Inspector:
         if namespaces.selector:
             count = len(namespaces.current)
             facts["namespaces"] = f"those labelled {namespaces.selector}, {count} at present"
+        if fleet := self.fleet:
+            known = str(len(fleet.roster.seats)) if fleet.roster.known else "not known yet"
+            facts["members"] = "; ".join(filter(None, [known, fleet.error]))
         return facts
 
-    def _writers(self, kind: str, name: str, namespace: str | None) -> Iterator[dict[str, Any]]:
+    def _writers(
+        self, kind: str, name: str, namespace: str | None, cluster: str
+    ) -> Iterator[dict[str, Any]]:
         """The passes of other objects that wrote this one."""
-        for controller in self.controllers:
+        for controller in self.controllers():
             for key, passes in controller.history.recent():
                 for record in passes:
                     writes = [
@@ -72,16 +103,27 @@ class Inspector:
                         if kind.lower() in (write.kind.lower(), f"{write.kind.lower()}s")
                         and write.object.rpartition("/")[2] == name
                         and namespace in (None, write.object.rpartition("/")[0])
-                        and (write.kind, write.object) != (_kind(controller), str(key))
+                        and cluster in ("", write.cluster or controller.cluster_name)
+                        and (write.kind, write.object, write.cluster)
+                        != (_kind(controller), str(key), "")
                     ]
                     if writes:
                         about = {"controller": controller.name, "kind": _kind(controller)}
+                        about |= _place(controller)
                         only = msgspec.structs.replace(record, writes=tuple(writes), more_writes=0)
                         yield about | {"object": str(key), "pass": msgspec.to_builtins(only)}
 
 
 def _kind(controller: Controller) -> str:
     return controller.watch.scope.versions[0].kind
+
+
+def _place(controller: Controller) -> dict[str, str]:
+    return {"cluster": controller.cluster_name} if controller.cluster_name else {}
+
+
+def _knows(controller: Controller, key: Request) -> bool:
+    return bool(controller.watch.entry(key) or controller.history.of(key))
 
 
 def _names(controller: Controller) -> set[str]:
@@ -182,7 +224,7 @@ def _now(controller: Controller, key: Request) -> str:
     if hindrance := _hindrance(controller):
         return f"the controller is not at work: {hindrance}"
     if (shards := controller.intake.shards) and not shards.shard_for(key):
-        return f"it is in shard {shard_of(key, shards.count)}, which is not this replica's"
+        return f"it is in shard {shards.number_of(key)}, which is not this replica's"
     if (due := controller.queue.due_in(key)) is not None:
         return f"the next pass is due in {due:.1f} s" if due else "queued for a free worker"
     entry = controller.watch.entry(key)

@@ -13,9 +13,10 @@ class Link(NamedTuple):
 
     kind: str
     object: str
+    cluster: str = ""
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.object}"
+        return f"{self.kind} {self.object}{self.cluster and f' in {self.cluster}'}"
 
 
 class Section(NamedTuple):
@@ -35,11 +36,20 @@ def status_sections(status: Data) -> list[Section]:
 
     def each(listing: str) -> list[tuple[str, Link, Data]]:
         return [
-            (c["name"], Link(c["kind"], o["object"]), o) for c in controllers for o in c[listing]
+            (c["name"], Link(c["kind"], o["object"], c.get("cluster", "")), o)
+            for c in controllers
+            for o in c[listing]
         ]
 
     recent = sorted(each("recent"), key=lambda row: -row[2]["at"])[:10]
+    members = sorted(status.get("members", ()), key=lambda member: not member["error"])
     sections = [
+        Section(
+            "Members",
+            header=("Name", "Server", "State"),
+            rows=[(m["name"], m["server"], _health(m)) for m in members],
+            alarming=any(m["error"] for m in members),
+        ),
         Section(
             "Failing",
             header=("Controller", "Object", "Retry", "Error"),
@@ -58,7 +68,7 @@ def status_sections(status: Data) -> list[Section]:
             "Controllers",
             header=("Name", "Kind", "Objects", "Workers", "Running", "Queued", "Failing", "State"),
             rows=[
-                (c["name"], c["kind"], *(str(c[n]) for n in counts), c["state"])
+                (c["name"] + _in(c), c["kind"], *(str(c[n]) for n in counts), c["state"])
                 for c in controllers
             ],
         ),
@@ -66,7 +76,7 @@ def status_sections(status: Data) -> list[Section]:
             "Watches",
             header=("Kind", "Scope", "Objects", "Size", "State"),
             rows=[
-                (w["kind"], w["scope"], str(w["objects"]), _size(w["bytes"]), _health(w))
+                (w["kind"] + _in(w), w["scope"], str(w["objects"]), _size(w["bytes"]), _health(w))
                 for w in status["watches"]
             ],
         ),
@@ -84,7 +94,7 @@ def explain_sections(answer: Data) -> list[Section]:
     header = ("When", "Pass", "Triggers", "Queued", "Ran", "Outcome", "Writes")
     sections = [
         Section(
-            f"{each['kind']} {each['object']}, in the controller {each['controller']}",
+            f"{each['kind']} {each['object']}{_in(each)}, in the controller {each['controller']}",
             _notes(each),
             header,
             [_passes(list(alike)) for _, alike in itertools.groupby(each["passes"], key=_gist)],
@@ -97,7 +107,7 @@ def explain_sections(answer: Data) -> list[Section]:
             (
                 _ago(w["pass"]["at"]),
                 w["controller"],
-                Link(w["kind"], w["object"]),
+                Link(w["kind"], w["object"], w.get("cluster", "")),
                 _writes(w["pass"]),
             )
             for w in writers
@@ -108,6 +118,10 @@ def explain_sections(answer: Data) -> list[Section]:
     kinds = ", ".join(answer["reconciled_kinds"])
     note = f"This operator reconciles {kinds}, and no recent pass wrote an object of that name."
     return sections or [Section("Nothing is known of it", [note])]
+
+
+def _in(facts: Data) -> str:
+    return f" in {facts['cluster']}" if facts.get("cluster") else ""
 
 
 def _notes(each: Data) -> list[str]:
@@ -146,7 +160,9 @@ def _writes(record: Data) -> list[str]:
     for write in record["writes"]:
         part = f"{write['subresource']} of " if write["subresource"] else ""
         outcome = f": {write['outcome']}" if write["outcome"] else ""
-        lines.append(f"{write['verb']} {part}{write['kind']} {write['object']}{outcome}")
+        lines.append(
+            f"{write['verb']} {part}{write['kind']} {write['object']}{_in(write)}{outcome}"
+        )
         more = [f"and {write['more_paths']} more"] if write["more_paths"] else []
         lines += [f"· {path}" for path in (*_grouped(write["paths"]), *more)]
     return (

@@ -8,8 +8,8 @@ from anyio.abc import TaskGroup
 
 from ctrlpy.cache.cache import Cache
 from ctrlpy.context import LeadershipLost
-from ctrlpy.controller.controller import Controller
 from ctrlpy.controller.shards import HeldShard, HeldShards
+from ctrlpy.controller.work import Work
 from ctrlpy.manager.election import Elector
 from ctrlpy.manager.lease import Observer, clock
 from ctrlpy.manager.sharding import layout
@@ -33,7 +33,7 @@ class Shards:
         count: int,
         identity: str,
         cache: Cache,
-        controllers: Sequence[Controller],
+        controllers: Sequence[Work],
         flush_events: Callable[[], Awaitable[None]],
     ) -> None:
         self.share = HeldShards(count)
