@@ -93,6 +93,12 @@ def bench(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def fleet(session: nox.Session) -> None:
+    """Measure an operator with 100 members, of which ten fall silent."""
+    session.run("python", "-m", "benchmarks.fleet", *session.posargs)
+
+
+@nox.session(default=False)
 def installs(session: nox.Session) -> None:
     """Install from a wheel and from a git URL, outside the checkout, and use the result."""
     session.run("python", "-m", "checks.installs", *session.posargs)
