@@ -64,6 +64,7 @@ class BroadcastReconciler(Reconciler[Broadcast]):
 
     def setup(self, builder: Builder[Broadcast]) -> None:
         builder.references(ConfigMap, lambda broadcast: [broadcast.spec.config_map])
+        builder.backoff(first=1)
         self.members = Members(self, builder)
         self.members.watches(ConfigMap, owner_of, labels=COPY)
         self.members.needs(ConfigMap, "apply", "delete")

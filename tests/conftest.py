@@ -25,6 +25,8 @@ SLOW = (
     "tests/controller/",
     "tests/manager/",
     "tests/webhook/",
+    "tests/fleet/",
+    "tests/examples/test_fleet.py",
     "tests/sandbox/",
     "tests/surface/",
     "tests/cache/",

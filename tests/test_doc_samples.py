@@ -25,7 +25,7 @@ from ctrlpy.api.apps_v1 import Deployment, StatefulSet
 from ctrlpy.api.core_v1 import ConfigMap, Namespace, Pod, Secret, Service
 from ctrlpy.codegen import crd_for
 from ctrlpy.sandbox import Sandbox
-from ctrlpy.testing import FaultProxy, eventually
+from ctrlpy.testing import FaultProxy, SandboxMembers, eventually
 from ctrlpy.webhook import ConversionWebhook
 from examples.widget import Widget, WidgetReconciler, WidgetSpec
 from tests.pages import PAGES, ROOT, blocks
@@ -406,6 +406,21 @@ async def operating_page(page):
     config = await page.create(ConfigMap)
     await page.operate(Following(), least_privilege=True)
     await eventually(lambda: config.key in missed)
+
+
+@context("docs/fleet.md")
+async def fleet_page(page):
+    async def fetch_kubeconfigs():
+        return {"edge": page.sandbox.kubeconfig.read_text()}
+
+    async with contextlib.AsyncExitStack() as stack:
+        # The shared sandbox plays the member, which saves starting another.
+        members = SandboxMembers(page.client, page.namespace, [page.sandbox], stack)
+        page.give(members=members, eventually=eventually, fetch_kubeconfigs=fetch_kubeconfigs)
+        yield
+        counter = page.names.Counter()
+        await page.operate(counter, members=page.names.Inventory())
+        await eventually(lambda: ("edge", ctrlpy.Request("a", page.namespace)) in counter.passes)
 
 
 @context("docs/ownership.md")

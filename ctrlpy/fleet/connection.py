@@ -45,7 +45,7 @@ _SLOW_FOR = 10.0
 """Seconds for which a late answer makes the member count as slow."""
 _REFUSED_FOR = 30.0
 """Seconds for which a refusal counts. A pass that lacks a right is retried sooner."""
-_IDLE = 5.0
+_IDLE = 15.0
 """Seconds without a request after which pooled connections are dropped. Each holds 300 kB."""
 
 

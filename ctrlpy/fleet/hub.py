@@ -31,6 +31,8 @@ from ctrlpy.model import Request, Selector
 from ctrlpy.rest import Unavailable
 from ctrlpy.rest.errors import with_origin
 
+_RETRY_SECONDS = 60.0
+"""The member's return queues the key, so quick retries would only take time from other keys."""
 _ALL = ""
 """In place of a member's name, for the keys that have asked which members there are."""
 
@@ -137,7 +139,9 @@ class Hub(Runner):
             problem = obstacle.problem
         else:
             return session.client(self.name, self.binding.field_manager)
-        raise with_origin(Unavailable(problem), f"member {name}")
+        error = Unavailable(problem)
+        error.retry_after = _RETRY_SECONDS
+        raise with_origin(error, f"member {name}")
 
     def review(self) -> None:
         """Queue the keys of the members that have become unusable, or usable again."""
