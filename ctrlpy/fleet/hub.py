@@ -7,7 +7,6 @@ import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from weakref import WeakKeyDictionary
 
 import anyio
 
@@ -71,7 +70,6 @@ class Hub(Runner):
             sources=[],
         )
         """What it watches and needs in each member."""
-        self._feeds: WeakKeyDictionary[Session, Feed] = WeakKeyDictionary()
         self._askers: defaultdict[str, set[Request]] = defaultdict(set)
         self._blocked: set[str] = set()
         roster.listeners.append(self._member_changed)
@@ -99,7 +97,7 @@ class Hub(Runner):
 
     def furnish(self, session: Session) -> None:
         triggers = [self._for_member(each, session.name) for each in self.in_members.triggers]
-        feed = self._feeds[session] = Feed(
+        feed = session.feeds[self.name] = Feed(
             replace(self.in_members, triggers=triggers),
             session.cluster.cache,
             _Sender(self.controller, session.name),
@@ -134,7 +132,7 @@ class Hub(Runner):
             problem = f"the fleet has no member {name}"
         elif (session := seat.session) is None:
             problem = seat.state.problem
-        elif obstacle := session.obstacle(self._feeds[session].watches):
+        elif obstacle := session.obstacle(session.feeds[self.name].watches):
             self._blocked.add(name)
             problem = obstacle.problem
         else:
@@ -146,7 +144,7 @@ class Hub(Runner):
     def review(self) -> None:
         """Queue the keys of the members that have become unusable, or usable again."""
         sessions = self._roster.sessions
-        blocked = {each.name for each in sessions if each.obstacle(self._feeds[each].watches)}
+        blocked = {each.name for each in sessions if each.obstacle(each.feeds[self.name].watches)}
         changed, self._blocked = blocked ^ self._blocked, blocked
         for name in changed:
             self._queue_askers(name, f"member {name} {'failed' if name in blocked else 'is back'}")
@@ -156,7 +154,7 @@ class Hub(Runner):
             raise Unavailable("the members are not known yet")
 
     def _is_idle(self, session: Session) -> bool:
-        feed = self._feeds[session]
+        feed = session.feeds[self.name]
         listed = all(watch.current or watch.absent for _, watch in feed.watches)
         working = session.connection.probed and listed and feed.idle
         return working or bool(session.obstacle(feed.watches))
@@ -169,7 +167,7 @@ class Hub(Runner):
 
     async def _feed_from(self, session: Session) -> None:
         async with anyio.create_task_group() as tasks:
-            await tasks.start(self._feeds[session].run)
+            await tasks.start(session.feeds[self.name].run)
             await session.wait_ending()
             tasks.cancel_scope.cancel()
 

@@ -145,6 +145,9 @@ def _config_of(member: Member) -> Config | State:
             return Config.from_kubeconfig(given)
         except ConfigError as error:
             given = error
+        except Exception as error:
+            # Whatever one kubeconfig does to the parser must not keep the others from joining.
+            given = ConfigError(f"kubeconfig cannot be read ({type(error).__name__})")
     return (
         given if isinstance(given, Config) else State("invalid", f"member {member.name}: {given}")
     )

@@ -18,6 +18,7 @@ from ctrlpy.client import Client
 from ctrlpy.client.cluster import Cluster
 from ctrlpy.controller.builder import Trigger
 from ctrlpy.controller.controller import Controller
+from ctrlpy.controller.sources.feed import Feed
 from ctrlpy.events import EventSink
 from ctrlpy.fleet.cluster import member_cluster, watch_failure
 from ctrlpy.fleet.connection import MemberConnection
@@ -57,6 +58,8 @@ class Session:
         self.cluster = member_cluster(self.connection, home, namespaces)
         self.events = EventSink(self.connection, discard=home.dry_run)
         self.controllers: dict[str, Controller] = {}
+        self.feeds: dict[str, Feed] = {}
+        """By the name of the hub that each leads to."""
         self.watches: list[tuple[Trigger, Watch]] = []
         self.clients: dict[tuple[str, str], Client] = {}
         """By the name of the reconciler and that of the field manager."""

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from ctrlpy.context import Pass
 from ctrlpy.controller import Result
 from ctrlpy.controller.controller import Controller
-from ctrlpy.controller.failures import Outdated
+from ctrlpy.controller.failures import Outdated, own_origin
 from ctrlpy.manager import readiness
 from ctrlpy.manager.runtime import Runtime
 from ctrlpy.model import Request, Resource
@@ -32,6 +32,7 @@ class ManualPasses:
             raise AssertionError(f"{controller.name} cannot run: install {', '.join(absent)}")
         key = controller.intake.normal(Request(obj.name, obj.namespace))
         self._require_watched(controller, key)
+        origin = own_origin.set((session or self._runtime.cluster).connection.origin)
         try:
             place = session.entered() if session else nullcontext()
             with place, Pass(controller.name, str(key)) as running:
@@ -39,6 +40,7 @@ class ManualPasses:
         except Outdated as error:
             raise error.__cause__ or error from None
         finally:
+            own_origin.reset(origin)
             await self._runtime.events.send(due_by=math.inf)
             if fleet:
                 await fleet.flush_events()

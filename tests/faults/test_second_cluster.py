@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from ctrlpy import Client, Config, ConnectionFailed, Reconciler, Request
-from ctrlpy.api.core_v1 import ConfigMap, Secret
+from ctrlpy import Client, Config, ConnectionFailed, Reconciler, Request, Timers
+from ctrlpy.api.core_v1 import ConfigMap, Event, Secret
 from ctrlpy.controller.sources import feed
 from ctrlpy.sandbox import Sandbox
 from ctrlpy.testing import FaultProxy, eventually
@@ -73,6 +73,24 @@ async def test_changes_in_a_second_cluster_cause_passes_across_new_credentials_a
             await eventually(lambda: noted("absent"))
         await eventually(lambda: ready(operator))
         await operator.stop()
+
+
+@pytest.mark.parametrize("status", [401, 503])
+async def test_a_second_clusters_failure_is_told_in_an_event_and_fails_no_probe(
+    status, client, namespace, operate, proxy
+):
+    class Visitor(Reconciler[Gadget]):
+        async def reconcile(self, obj):
+            config, timers = Config.load(kubeconfig=proxy.kubeconfig), Timers(retry=0.01)
+            async with Client.connect(config, timers=timers) as remote:
+                await remote.find(ConfigMap, "a", namespace)
+
+    proxy.respond(status)
+    await client.create(gadget("a", namespace))
+    operator = await operate(Visitor(), health_probe_bind_address="127.0.0.1:0")
+    events = await eventually(lambda: client.list(Event, namespace=namespace))
+    assert events[0].reason == "ReconcileFailed"
+    await eventually(lambda: ready(operator))
 
 
 async def test_a_read_that_waits_for_a_followed_kind_goes_live_when_following_ends(

@@ -1,12 +1,15 @@
 """A reconciler at home that acts on the members."""
 
 import asyncio
+import gc
+import weakref
 
 import pytest
 
 from ctrlpy import Reconciler, Request, SetupError, SyncReconciler
 from ctrlpy.api.core_v1 import ConfigMap
 from ctrlpy.fleet import Member, MemberProvider, Members, connection
+from ctrlpy.manager.manager import runtime_of
 from ctrlpy.testing import eventually
 from tests.fleet.rig import (
     IMPATIENT,
@@ -211,6 +214,24 @@ async def test_no_pass_runs_until_a_failing_provider_has_published(site, send, c
     mended.set()
     await arrives(client, east, "a")
     assert (await fetch(operator, "health", "/readyz"))[0] == 200
+
+
+async def test_both_forms_run_together_and_keep_nothing_of_a_member_that_left(
+    site, send, client, operate
+):
+    class Marker(Reconciler[ConfigMap]):
+        async def reconcile(self, config):
+            config.metadata.labels["seen"] = "true"
+
+    east = site("east")
+    members = Given(east.member())
+    operator = await operate(Sender(), Marker(), members=members)
+    await send(east, "a")
+    await eventually(lambda: client.list(ConfigMap, namespace=east.namespace, labels="seen"))
+    cluster = weakref.ref(runtime_of(operator.manager).fleet.roster.sessions[0].cluster)
+    # The gauges and the timers may hold on to the latest member.
+    members.set(site("west").member())
+    await eventually(lambda: gc.collect() >= 0 and cluster() is None, interval=0.3, timeout=10)
 
 
 async def test_mistakes_in_putting_a_fleet_together_are_named(operate, tmp_path):

@@ -9,9 +9,10 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from ctrlpy import manifests
+from ctrlpy import Options, manifests
 from ctrlpy.api.core_v1 import ConfigMap, Secret
 from ctrlpy.cli import commands
+from ctrlpy.cli.operator import command, resolve
 from ctrlpy.fleet import MemberSecrets
 from ctrlpy.testing import eventually
 from examples.widget import Widget, WidgetReconciler
@@ -117,8 +118,9 @@ async def test_an_unchanged_operator_loads_the_fleet_only_when_the_flag_asks(
 
     def once(*flags):
         flags += (f"--kubeconfig={kubeconfig}", f"--namespace={namespace}", "--once")
-        command = [sys.executable, "-c", PROGRAM, *flags]
-        return subprocess.run(command, capture_output=True, text=True)
+        return subprocess.run(
+            [sys.executable, "-c", PROGRAM, *flags], capture_output=True, text=True
+        )
 
     fleet = once("--member-secrets", "fleet=test")
     assert fleet.returncode == 1, fleet.stderr
@@ -160,6 +162,17 @@ def test_the_rights_of_a_reconciler_move_to_the_members(tmp_path):
 def test_a_hub_needs_only_what_it_declares_in_a_member(tmp_path):
     verbs = {"get", "list", "watch", "create", "patch", "delete"}
     assert generated(tmp_path, "member", "examples/fleet.py") == ({("", "configmaps"): verbs}, [])
+
+
+def test_an_operators_own_options_keep_their_names():
+    class Own(Options):
+        members: int = 1
+        member_secrets: str = ""
+
+    parts = [WidgetReconciler()]
+    given = command(parts, Own).make_context(None, ["--members=3", "--member-secrets=("])
+    _, settings = resolve(parts, Own, **given.params)
+    assert (settings.options, settings.members) == (Own(members=3, member_secrets="("), None)
 
 
 @pytest.mark.parametrize(
