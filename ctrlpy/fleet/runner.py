@@ -70,11 +70,14 @@ class Runner:
         def new() -> list[Session]:
             return [session for session in self._roster.sessions if session not in begun]
 
+        def begin_new() -> None:
+            for session in new():
+                begun.add(session)
+                tasks.start_soon(session.host, functools.partial(work, session))
+
         async with anyio.create_task_group() as tasks:
             while not self._stopping:
-                for session in new():
-                    begun.add(session)
-                    tasks.start_soon(session.host, functools.partial(work, session))
+                begin_new()
                 await self._roster.changed.until(lambda: self._stopping or new())
 
 

@@ -229,9 +229,16 @@ async def test_both_forms_run_together_and_keep_nothing_of_a_member_that_left(
     await send(east, "a")
     await eventually(lambda: client.list(ConfigMap, namespace=east.namespace, labels="seen"))
     cluster = weakref.ref(runtime_of(operator.manager).fleet.roster.sessions[0].cluster)
-    # The gauges and the timers may hold on to the latest member.
-    members.set(site("west").member())
-    await eventually(lambda: gc.collect() >= 0 and cluster() is None, interval=0.3, timeout=10)
+
+    def is_freed():
+        # asyncio keeps cancelled timers, with their contexts, until there are many of them.
+        for _ in range(500):
+            asyncio.get_running_loop().call_later(1000, print).cancel()
+        gc.collect()
+        return cluster() is None
+
+    members.set()
+    await eventually(is_freed, interval=0.3, timeout=10)
 
 
 async def test_mistakes_in_putting_a_fleet_together_are_named(operate, tmp_path):
