@@ -20,6 +20,7 @@ from ctrlpy.rest import (
     NotFound,
     Unavailable,
 )
+from ctrlpy.rest.errors import with_origin
 
 _LONGEST_DISCOVERY = 10.0
 """Seconds within which a watch finds a kind that has appeared, unless it has gone again."""
@@ -58,6 +59,8 @@ class Cluster:
     """The connection, discovery and cache that all clients of one cluster share."""
 
     dry_run = False
+    name = ""
+    """That of a member of the fleet. The home cluster has none."""
 
     def __init__(
         self, connection: Connection, namespaces: Sequence[str] = (), selector: Labels | None = None
@@ -105,7 +108,8 @@ class Cluster:
         if target.subresource and target.subresource not in resource.subresources:
             message = f"the server does not serve the {target}"
             return KindNotServed(message, code=404, reason="NotFound")
-        return Unavailable(f"{error.message}, although discovery lists it", code=404)
+        behind = Unavailable(f"{error.message}, although discovery lists it", code=404)
+        return with_origin(behind, self.connection.origin)
 
     async def _exists(self, target: Target) -> bool:
         whole = target._replace(subresource=None)

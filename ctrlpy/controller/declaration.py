@@ -47,6 +47,8 @@ class Declaration:
     passes_per_second: float | None
     failure_condition: str | None
     finalizer_where: Callable[[Any], bool] | None
+    in_members: Declared | None
+    """Set for a hub."""
 
 
 def declare(reconciler: AnyReconciler) -> Declaration:
@@ -69,7 +71,7 @@ def declare(reconciler: AnyReconciler) -> Declaration:
         triggers = [_dropping(each, paths) if gvk in each.kinds else each for each in triggers]
     reconciled = triggers[0]
     if isinstance(reconciler, SyncReconciler):
-        triggers = list(map(_mapping_in_thread, triggers))
+        triggers = list(map(mapping_in_thread, triggers))
     indexes = []
     for gvk, function in declared.indexes:
         trigger = next((trigger for trigger in triggers if gvk in trigger.kinds), None)
@@ -88,6 +90,7 @@ def declare(reconciler: AnyReconciler) -> Declaration:
         declared.passes_per_second,
         declared.failure_condition,
         declared.finalizer_where,
+        declared.in_members,
     )
 
 
@@ -96,7 +99,7 @@ def _dropping(trigger: Trigger, paths: Iterable[FieldPath]) -> Trigger:
     return replace(trigger, scope=replace(trigger.scope, dropped=dropped))
 
 
-def _mapping_in_thread(trigger: Trigger) -> Trigger:
+def mapping_in_thread(trigger: Trigger) -> Trigger:
     """A plain map function of a `SyncReconciler` may read through the blocking client."""
     function = trigger.to_requests
     if function is None or inspect.iscoroutinefunction(function):

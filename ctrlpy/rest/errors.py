@@ -28,6 +28,8 @@ class ConfigError(Exception):
 class ApiError(Exception):
     """A request failed. A status that has no subclass, such as 405, raises this class itself."""
 
+    _origin: str | None = None
+
     def __init__(
         self,
         message: str,
@@ -108,3 +110,13 @@ def ignore_not_found() -> Iterator[None]:
         raise
     except NotFound:
         pass
+
+
+def origin_of(error: ApiError) -> str | None:
+    """The `origin` of the connection whose request failed, if that is known."""
+    return error._origin
+
+
+def with_origin(error: ApiError, origin: str | None) -> ApiError:
+    error._origin = origin
+    return error

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ctrlpy.testing.checking import check_operator
     from ctrlpy.testing.conversion import check_conversion
     from ctrlpy.testing.faults import Fault, ProxiedRequest
+    from ctrlpy.testing.members import SandboxMember, SandboxMembers
     from ctrlpy.testing.operator import Operator
     from ctrlpy.testing.proxy import FaultProxy
     from ctrlpy.testing.recorder import Recorder
@@ -23,6 +24,8 @@ __all__ = [
     "OutsideState",
     "ProxiedRequest",
     "Recorder",
+    "SandboxMember",
+    "SandboxMembers",
     "check_conversion",
     "check_operator",
     "eventually",
@@ -36,6 +39,8 @@ _HOMES = {
     "OutsideState": "checking",
     "ProxiedRequest": "faults",
     "Recorder": "recorder",
+    "SandboxMember": "members",
+    "SandboxMembers": "members",
     "check_conversion": "conversion",
     "check_operator": "checking",
     "eventually": "waiting",
