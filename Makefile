@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Modules are compiled when first imported. Compiling all that is installed takes a minute.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test static-checks tests
 demo: .venv/installed
@@ -16,5 +18,6 @@ tests:
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --editable '.[dev]'
+	.venv/bin/pip install --quiet --no-compile --upgrade pip
+	.venv/bin/pip install --quiet --no-compile --editable '.[dev]'
 	touch $@
