@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import gc
 import inspect
 import itertools
 import sys
@@ -32,9 +33,20 @@ def of_attribute(cls: type, name: str) -> str | None:
 def _docstrings(module: ModuleType) -> dict[str, str]:
     # Once per module: asking for each class's source would parse the module each time.
     try:
-        return dict(_walk(ast.parse(inspect.getsource(module)), ""))
+        return dict(_walk(_parse(inspect.getsource(module)), ""))
     except (OSError, TypeError, SyntaxError):
         return {}
+
+
+def _parse(source: str) -> ast.Module:
+    # Some releases of Python 3.11 raise SystemError if a collection leads to another parse.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return ast.parse(source)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _walk(node: ast.AST, prefix: str) -> Iterator[tuple[str, str]]:
