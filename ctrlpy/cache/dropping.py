@@ -39,10 +39,10 @@ def _without(raw: bytes, path: FieldPath) -> bytes:
 
 
 def touches(patch: Any, path: FieldPath) -> bool:
-    """Whether a merge patch names this field."""
-    return not path or (
-        isinstance(patch, Mapping) and path[0] in patch and touches(patch[path[0]], path[1:])
-    )
+    """Whether a merge patch names this field, or replaces a map that holds it."""
+    if not (path and isinstance(patch, Mapping)):
+        return True
+    return path[0] in patch and touches(patch[path[0]], path[1:])
 
 
 def droppable(kind: type[Resource], field: str | Sequence[str]) -> FieldPath:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias, TypeVar, cast
 
-from ctrlpy.cache.dropping import MANAGED_FIELDS
 from ctrlpy.cache.entry import Entry
 from ctrlpy.cache.watch import Watch
 from ctrlpy.client import identity
@@ -28,7 +27,6 @@ from ctrlpy.client.traced import connection_to
 from ctrlpy.client.writer import MERGE_PATCH, Write, Writer
 from ctrlpy.context import write_guard
 from ctrlpy.model import Labels, MetadataOnly, Request, Resource, Selector, Unstructured
-from ctrlpy.model.changes import dotted
 from ctrlpy.model.resource import gvk_of
 from ctrlpy.ownership import ByReference, Ownership
 from ctrlpy.rest import Config, Conflict, KindNotServed, NotFound, Timers, to_wire
@@ -116,10 +114,7 @@ class Client(ReadOnlyClient):
         obj = _native(obj)
         if isinstance(obj, MetadataOnly):
             raise TypeError(f"update {obj}: this would erase all but its metadata; use patch")
-        # The server keeps managedFields that an update leaves out.
-        if erased := set(self._reader.dropped(obj.gvk)) - {MANAGED_FIELDS}:
-            field = dotted(min(erased))
-            raise TypeError(f"update {obj}: this would erase the dropped {field}; use patch")
+        self._reader.require_whole(obj, "update")
         write = Write(
             verb="update",
             target=await self._target(obj, subresource),

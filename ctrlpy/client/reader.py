@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
-from ctrlpy.cache.dropping import FieldPath
+from ctrlpy.cache.dropping import MANAGED_FIELDS, FieldPath
 from ctrlpy.cache.entry import Entry, read_entry
 from ctrlpy.cache.index import by_namespace, by_owner
 from ctrlpy.cache.listing import Query, accept, list_pages
@@ -11,7 +11,8 @@ from ctrlpy.cache.store import Store
 from ctrlpy.cache.watch import Watch
 from ctrlpy.client.cluster import Cluster, Target
 from ctrlpy.context import current_pass
-from ctrlpy.model import GroupVersionKind, Request, Selector
+from ctrlpy.model import GroupVersionKind, Request, Resource, Selector
+from ctrlpy.model.changes import dotted
 from ctrlpy.model.selectors import includes
 from ctrlpy.rest import Expired, Forbidden, KindNotServed, NotFound
 
@@ -116,6 +117,13 @@ class Reader:
         own = (watch for watch in self._own if watch.scope.dropped and gvk in watch.scope.versions)
         return [path for watch in own for path in watch.scope.dropped]
 
+    def require_whole(self, obj: Resource, verb: str) -> None:
+        """Raises `TypeError` if writing all of `obj`, as it was read, could erase a field."""
+        # The server keeps managedFields that a write leaves out.
+        if erased := set(self.dropped(obj.gvk)) - {MANAGED_FIELDS}:
+            field = dotted(min(erased))
+            raise TypeError(f"{verb} {obj}: this would erase the dropped {field}; use patch")
+
     def _overridden(self, gvk: GroupVersionKind, key: Request) -> list[Entry | None]:
         """What to answer in place of the stored object, if anything. A dry run uses this."""
         return []
@@ -149,7 +157,8 @@ class Reader:
         self, gvk: GroupVersionKind, wanted: Filter, function: Hashable, value: Hashable
     ) -> Iterable[Entry]:
         watches = () if self._live else self._cluster.cache.watches_of(gvk)
-        watch = next((watch for watch in watches if function in watch.indexers), None)
+        usable = [*self._own, *(each for each in watches if not each.scope.dropped)]
+        watch = next((w for w in usable if w in watches and function in w.indexers), None)
         if watch is None or wanted.fields:
             name = getattr(function, "__name__", function)
             raise ValueError(

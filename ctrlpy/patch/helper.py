@@ -79,13 +79,16 @@ class PatchHelper:
         base = self._baseline
         if base.untouched():
             return False
-        after = snapshot(base.obj)
+        after, dropped = snapshot(base.obj), self._reader.dropped(base.obj.gvk)
+        if dropped and "annotations" in base.saved["metadata"]:
+            # So that the last visible one is removed by its name, and not with the whole map.
+            after["metadata"].setdefault("annotations", {})
         edits = diff(base.saved, after)
         if not edits:
             return False
         if edits.get("metadata", {}).keys() & {"name", "namespace", "uid"}:
             raise ValueError(f"cannot patch {base.obj}: its name, namespace or UID was edited")
-        for path in self._reader.dropped(base.obj.gvk):
+        for path in dropped:
             if touches(edits, path):
                 raise ValueError(
                     f"cannot patch {base.obj}: {dotted(path)} was edited, but its stored value is "

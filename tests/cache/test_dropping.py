@@ -89,3 +89,45 @@ def test_the_kind_must_be_watched_and_may_be_untyped():
         declare(Thrifty("data", watched=False))
     untyped = Thrifty("spec.any.thing", kind=Unstructured.of("example.com/v1", "Thing"))
     assert declare(untyped).triggers[1].scope.dropped == (("spec", "any", "thing"),)
+
+
+async def test_nor_does_the_removal_of_their_parent_or_an_apply_of_what_was_read(
+    client, namespace, operate
+):
+    note = named(ConfigMap, "a", namespace, data=DATA)
+    note.metadata.annotations = {"big": "1", "mine": "2"}
+    await client.create(note)
+    thrifty = Thrifty("metadata.annotations.big", ["data", "big.json"])
+    await (await operate(thrifty)).settle(quiet=0.05)
+    note = await thrifty.client.get(ConfigMap, "a", namespace)
+    with pytest.raises(TypeError, match="would erase the dropped"):
+        await thrifty.client.apply(note)
+    helper = PatchHelper(thrifty.client, note)
+    del note.metadata.annotations["mine"]
+    assert [await helper.patch(), await helper.patch()] == [True, False]
+    note.data = None
+    with pytest.raises(ValueError, match=r"builder\.drops"):
+        await helper.patch()
+    stored = await client.get(ConfigMap, "a", namespace)
+    assert (stored.metadata.annotations, stored.data) == ({"big": "1"}, DATA)
+
+
+async def test_a_shared_index_gives_whole_objects_to_who_drops_nothing(client, namespace, operate):
+    def by_name(note):
+        return [note.name]
+
+    class Indexing(Watching):
+        def setup(self, builder):
+            super().setup(builder)
+            builder.index(ConfigMap, by_name)
+
+    class ThriftyIndexing(Thrifty):
+        def setup(self, builder):
+            super().setup(builder)
+            builder.index(ConfigMap, by_name)
+
+    await client.create(named(ConfigMap, "a", namespace, data=DATA))
+    both = ThriftyIndexing(["data", "big.json"]), Indexing(ConfigMap)
+    await (await operate(*both)).settle(quiet=0.05)
+    found = [await each.client.list(ConfigMap, index=(by_name, "a")) for each in both]
+    assert [note.data for [note] in found] == [{"small": "1"}, DATA]

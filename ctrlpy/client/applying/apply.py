@@ -82,6 +82,8 @@ async def apply(
     gvk = obj.gvk
     if not obj.name:
         raise ValueError(f"apply {gvk.kind}: it needs a name; for generateName use create")
+    if obj.metadata.resource_version:
+        reader.require_whole(obj, "apply")
     running = current_pass.get()
     if owner and running and running.baseline and running.baseline.uid == owner.metadata.uid:
         running.children.add(gvk)
