@@ -149,6 +149,15 @@ class Informer:
         self._close_to_readers()
         self._watching.cancel()
 
+    def skip_to(self, position: int) -> None:
+        """The objects were the same at that later version, so the events until then are stale.
+
+        They could show, for a moment, an object that was created and deleted in between.
+        """
+        self.store.advance(position)
+        self._resume_from = self._resume_from and str(position)
+        self._watching.cancel()
+
     def note_seen(self, entry: Entry) -> None:
         """A response has shown this object, so the handler must hear if it has vanished."""
         if not (self.synced and self.ordered and self.query.labels.matches(entry.labels)):
@@ -299,6 +308,8 @@ class Informer:
                 await self._check_history()
                 self._note_recovery()
             async for lines in stream:
+                if self._watching.cancel_called:
+                    return
                 for line in lines:
                     self._take(line, action)
         self.store.advance(self.store.position)

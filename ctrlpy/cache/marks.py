@@ -34,11 +34,15 @@ class Mark(NamedTuple):
     def of(cls, store: Store) -> "Mark":
         return cls(store.position, len(store.observed), store.version_sum)
 
-    def is_reached_by(self, store: Store) -> bool:
+    def reach(self, informer: Informer) -> bool:
+        """Whether the informer is this far, or has the same objects and could be moved there."""
         # A position may come from a list or a bookmark, which the other informer never gets. But
         # of two states in one history, the later has fewer objects or a greater sum of versions,
         # unless they are the same.
-        return store.position >= self.position or Mark.of(store)[1:] == self[1:]
+        store = informer.store
+        if informer.current and store.position < self.position and Mark.of(store)[1:] == self[1:]:
+            informer.skip_to(self.position)
+        return store.position >= self.position
 
 
 Marks: TypeAlias = Mapping[str, Mark]
@@ -77,7 +81,7 @@ async def catch_up(cache: Cache, predecessors: Sequence[Marks]) -> None:
 
     def all_reached() -> bool:
         for informer, marks in behind.items():
-            marks[:] = [each for each in marks if not each.is_reached_by(informer.store)]
+            marks[:] = [each for each in marks if not each.reach(informer)]
         return not any(behind.values())
 
     await _briefly_until(all_reached)

@@ -8,6 +8,7 @@ from ctrlpy import LeaseTimers, Reconciler
 from ctrlpy.api.coordination_v1 import Lease
 from ctrlpy.api.core_v1 import ConfigMap, LimitRange, Secret
 from ctrlpy.cache import marks
+from ctrlpy.client.client import backend_of
 from ctrlpy.manager import handover
 from ctrlpy.manager import lease as records
 from ctrlpy.manager.manager import runtime_of
@@ -94,6 +95,25 @@ async def test_it_waits_for_its_lagging_watch_and_lists_only_what_the_other_did_
     await eventually(lambda: waiting.seen)
     assert waiting.seen[0] == {"edited": {"k": "last"}}
     assert listed(proxy, mark) == ["secrets"]
+
+
+async def test_it_never_sees_an_object_that_the_other_has_made_and_deleted(
+    pair, client, namespace, proxy
+):
+    working, first, waiting = await pair()
+    heard = []
+    [watch] = backend_of(waiting.client).cluster.cache.watches_of(ConfigMap.definition.gvk)
+    watch.handlers.append(lambda change: heard.append(change.subject.key.name))
+    mark = len(proxy.requests)
+    with proxy.hold_events(path="/configmaps"):
+        await working.client.delete(
+            await working.client.create(named(ConfigMap, "ghost", namespace))
+        )
+        await first.stop()
+        await eventually(lambda: waiting.seen)
+    await client.create(named(ConfigMap, "later", namespace))
+    await eventually(lambda: heard)
+    assert (heard, listed(proxy, mark)) == (["later"], [])
 
 
 async def test_it_lists_a_kind_whose_watch_does_not_get_there(pair, namespace, proxy, monkeypatch):
