@@ -66,6 +66,10 @@ class ObjectMeta(Model):
                 return values[name]
             return super().__getattr__(name)
 
+        def __delattr__(self, name):
+            _all_values(self)
+            super().__delattr__(name)
+
         __dict__ = property(lambda self: _all_values(self), _values.__set__)
 
 

@@ -42,6 +42,7 @@ LOOKS = [
     lambda obj: ConfigMap(metadata=obj.metadata).to_dict(),
     lambda obj: (snapshot(obj), obj.to_dict()),
     emptied,
+    lambda obj: (delattr(obj.metadata, "managed_fields"), list(vars(obj.metadata))),
 ]
 
 
