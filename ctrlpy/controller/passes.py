@@ -46,12 +46,13 @@ class Passes:
         self._reconciler, self._trigger = declaration.reconciler, declaration.reconciled
         self._watch = watch
         self._client, self._reader = client, backend_of(client).reader
+        self._cluster = backend_of(client).cluster
         self._events = events
 
     async def find(self, key: Request) -> Entry | None:
         """The object of this key, with all that this process has written to it."""
         watch = self._watch
-        await watch.wait_readable()
+        await self._cluster.wait_readable(watch)
         if watch.resource and watch.resource.namespaced and not key.namespace:
             raise ValueError(f"the key {key} needs a namespace: check the map function or source")
         if watch.holds_back(key.namespace):

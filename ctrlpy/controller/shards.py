@@ -24,8 +24,8 @@ class HeldShard:
 
     def __init__(self, check: Callable[[], None]) -> None:
         self._check = check
-        self.interrupted = False
-        """Whether a pass was cancelled."""
+        self.interrupted_at = -math.inf
+        """When a pass was last cancelled."""
         self._passes: dict[anyio.CancelScope, float] = {}
         self._ended = Signal()
         self._draining = False
@@ -49,7 +49,8 @@ class HeldShard:
                     scope.cancel()
                 yield
         except BaseException:
-            self.interrupted |= not endless
+            if not endless:
+                self.interrupted_at = time.monotonic()
             raise
         finally:
             del self._passes[scope]
@@ -66,7 +67,7 @@ class HeldShard:
     def abort(self) -> None:
         self._draining = True
         for scope in self._passes:
-            self.interrupted = True
+            self.interrupted_at = time.monotonic()
             scope.cancel()
 
 

@@ -18,6 +18,7 @@ from ctrlpy.cache.entry import Entry
 from ctrlpy.cache.watch import Watch
 from ctrlpy.client import Client
 from ctrlpy.client.awaiting import with_all_awaited
+from ctrlpy.client.client import backend_of
 from ctrlpy.controller.builder import ObjectTask, Periodic, seconds
 from ctrlpy.controller.declaration import Declaration
 from ctrlpy.controller.failures import (
@@ -165,7 +166,7 @@ class ObjectTasks:
         await helper.patch()
 
     async def _latest(self, key: Request, uid: str) -> Resource:
-        await self._watch.wait_readable()
+        await backend_of(self._client).cluster.wait_readable(self._watch)
         entry = self._watch.entry(key)
         if entry is None or entry.uid != uid or entry.deleting:
             # A pass is on its way, and will stop this task.

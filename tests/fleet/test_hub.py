@@ -248,3 +248,14 @@ async def test_mistakes_in_putting_a_fleet_together_are_named(operate, tmp_path)
         await operate(Sender(), members="env=prod")
     with pytest.raises(TypeError, match="content of a kubeconfig"):
         Member("east", tmp_path)
+
+
+async def test_a_hub_need_watch_nothing_in_the_members(site, send, client, operate):
+    class Blind(Sender):
+        def setup(self, builder):
+            self.members = Members(self, builder)
+
+    east = site("east")
+    await operate(Blind(), members=Given(east.member()))
+    await send(east, "a")
+    await arrives(client, east, "a")

@@ -13,12 +13,14 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from prometheus_client import REGISTRY
 
 from ctrlpy import LeadershipLost, LeaseTimers, Reconciler, SyncReconciler
+from ctrlpy.api.coordination_v1 import Lease
 from ctrlpy.api.core_v1 import ConfigMap, Secret
 from ctrlpy.cli.plans import format_plan
 from ctrlpy.cli.table import format_report
 from ctrlpy.context import write_guard
 from ctrlpy.controller.shards import shard_of
 from ctrlpy.fleet import Member, current_member
+from ctrlpy.manager.manager import runtime_of
 from ctrlpy.telemetry import tracing
 from ctrlpy.testing import eventually
 from tests.fleet.rig import (
@@ -370,3 +372,55 @@ async def test_a_dry_run_plans_for_each_member_and_stores_nothing(site, client, 
     assert f"+ create ConfigMap {east.namespace}/a in east" in format_plan(operator.manager.plan())
     assert await client.list(ConfigMap, namespace=east.namespace) == []
     assert (await client.get(Gadget, "a", east.namespace)).status.note is None
+
+
+async def test_no_pass_waits_for_a_member_that_died_during_a_write(site, sandbox, client, operate):
+    """It would keep its shard from being handed over, for the objects of every member."""
+    go = asyncio.Event()
+
+    class Labeller(Reconciler[ConfigMap]):
+        passes = 0
+
+        async def reconcile(self, note):
+            self.passes += 1
+            await go.wait()
+            note.metadata.labels["seen"] = "yes"
+
+    east, labeller = site("east"), Labeller()
+    await client.create(named(ConfigMap, "a", east.namespace))
+    member = east.member(namespaces=[east.namespace, sandbox.create_namespace()])
+    operator = await operate(labeller, members=Given(member), timers=QUICK)
+    await eventually(lambda: labeller.passes)
+    east.proxy.hold_responses(method="PATCH")
+    east.proxy.hold_events(path="/configmaps")
+    go.set()
+    await eventually(lambda: any(each.method == "PATCH" for each in east.proxy.requests))
+    east.proxy.refuse()
+    [controller] = runtime_of(operator.manager).fleet.controllers
+    await eventually(lambda: not controller.watch.current)
+    await eventually(lambda: not controller.running)
+
+
+async def test_a_pass_that_a_leaving_member_cut_short_delays_no_later_handover(
+    site, client, namespace, operate
+):
+    begun = asyncio.Event()
+
+    class Endless(Reconciler[ConfigMap]):
+        async def reconcile(self, note):
+            begun.set()
+            await asyncio.Event().wait()
+
+    east = site("east")
+    await client.create(named(ConfigMap, "a", east.namespace))
+    election = {"leader_election_id": "cut", "leader_election_namespace": namespace, **ELECTED}
+    operator = await operate(
+        Endless(), members=(given := Given(east.member())), shards=1, **election
+    )
+    await begun.wait()
+    [held] = runtime_of(operator.manager).fleet.controllers[0].intake.shards.held.values()
+    given.set()
+    await eventually(lambda: held.interrupted_at > 0)
+    held.interrupted_at -= ELECTED["lease_timers"].lease_duration
+    await operator.stop()
+    assert not (await client.get(Lease, "cut-shard-1-0", namespace)).spec.holder_identity

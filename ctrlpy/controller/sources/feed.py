@@ -73,7 +73,7 @@ class Feed:
         """Starts from all that is cached. Earlier changes are ignored, so a standby keeps none."""
         routes = [(watch, route) for t, watch in self.watches if (route := self._route(t))]
         # Every reconciled object is queued anyway, so other kinds can only add keys without one.
-        reconciled_suffice = not (
+        reconciled_suffice = routes and not (
             self._mappers or overrides(self._declaration.reconciler, "missing")
         )
         async with anyio.create_task_group() as tasks:

@@ -1,6 +1,7 @@
 """Takes this replica's share of the shards, and gives up what is more than that."""
 
 import random
+import time
 from collections.abc import Awaitable, Callable, Sequence
 
 import anyio
@@ -197,7 +198,7 @@ class Shards:
             self._give_up([shard])
             held.abort()
             # A pass that was cut short may have a write under way, so its Lease has to run out.
-            if not held.interrupted:
+            if time.monotonic() - held.interrupted_at > self._leases.timers.lease_duration:
                 await elector.release(by=self._leases.release_by, note=note)
             for controller in self._controllers:
                 controller.forget_foreign()
