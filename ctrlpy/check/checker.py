@@ -4,7 +4,7 @@ import functools
 import operator
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from ctrlpy.check.bench import Bench, Order, open_bench
 from ctrlpy.check.cases import (
@@ -142,6 +142,8 @@ class _Checker:
         kinds = {kind for _, kind in self._bench.cluster.observer.resources}
         kinds |= {key.kind for state in outcome.states.values() for key in state.objects}
         self._waivers.require_known(kinds)
+        if started.has_fleet:
+            self._require_members(outcome.members)
         if outcome.undeletable:
             self._report.notes.append(f"Clean-up was not checked. Refused: {outcome.undeletable}")
         absent = ", ".join(sorted(set(outcome.absent_kinds)))
@@ -154,6 +156,18 @@ class _Checker:
             raise CheckError(
                 f"the steps hold nothing that the operator reconciles ({wanted or 'no kind'}); "
                 "check their kinds, labels and namespaces"
+            )
+
+    def _require_members(self, members: Mapping[str, str]) -> None:
+        if all(members.values()):
+            advice = "put the kubeconfig of a second sandbox into a member's Secret in a step"
+            raise CheckError(
+                f"the operator has no member to act on: {'; '.join(members.values()) or advice}"
+            )
+        if self._bench.outside is None:
+            self._report.notes.append(
+                "The members were neither reset nor compared. For that, pass `outside` to "
+                "check_operator."
             )
 
     def _cases(self) -> list[Case]:

@@ -1,7 +1,7 @@
 """What the checker and an operator's process tell each other."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 Role = Literal["operator", "webhooks", "stand-ins"]
@@ -63,6 +63,7 @@ class Started:
     reconciled: dict[str, tuple[str, str]]
     """The group and kind of each controller."""
     has_webhooks: bool
+    has_fleet: bool
 
 
 @dataclass(frozen=True)
@@ -117,3 +118,5 @@ class Status:
     objects: int = 0
     """How many objects its controllers reconcile."""
     absent_kinds: Sequence[str] = ()
+    members: Mapping[str, str] = field(default_factory=dict)
+    """Each member of its fleet, and why that cannot be used, if it cannot."""

@@ -45,6 +45,8 @@ class Outcome:
     """Why the server refused the deletion, if it did."""
     reconciled: int = 0
     absent_kinds: list[str] = field(default_factory=list)
+    members: dict[str, str] = field(default_factory=dict)
+    """The fleet's members at any stage, and why each could last not be used, if it could not."""
 
     @property
     def struck(self) -> Write | None:

@@ -13,6 +13,7 @@ from ctrlpy.client import Client
 from ctrlpy.controller import RetryError, TerminalError
 from ctrlpy.controller.controller import Controller
 from ctrlpy.controller.failures import leaves
+from ctrlpy.fleet.hub import Hub
 from ctrlpy.manager import Manager
 from ctrlpy.manager.manager import describe, runtime_of
 from ctrlpy.manager.readiness import watch_errors
@@ -33,8 +34,10 @@ class Probe:
         self._interceptor.arm(launch.fault)
         if launch.role == "webhooks":
             self._runtime.controllers.clear()
+            self._runtime.fleet_work.clear()
             self._runtime.leaders_runnables.clear()
-        self._controllers = list(self._runtime.controllers)
+        self._hubs = [each for each in self._runtime.fleet_work if isinstance(each, Hub)]
+        self._controllers = [*self._runtime.controllers, *(hub.controller for hub in self._hubs)]
         self._keys: set[tuple[Controller, Request]] = set()
         self._errors: dict[tuple[str, Request], tuple[str, bool]] = {}
 
@@ -73,7 +76,7 @@ class Probe:
         if not (busy := self._busy()):
             busy = ["the cache, which is behind"]
             with anyio.move_on_after(_CATCH_UP_SECONDS):
-                await self._runtime.cluster.cache.catch_up()
+                await self._runtime.catch_up()
                 busy = self._busy()
         if busy:
             return Status(busy=busy)
@@ -94,13 +97,26 @@ class Probe:
             slowed=[(Key(loop.kind, name=loop.object.name), loop.fields) for loop in loops if loop],
             objects=len(self._keys),
             absent_kinds=[kind for each in controllers for kind in each.absent_kinds],
+            members=self._members(),
         )
+
+    def _members(self) -> dict[str, str]:
+        seats = self._runtime.fleet.roster.seats if self._runtime.fleet else {}
+        return {
+            name: "" if seat.state.name == "slow" else seat.state.problem
+            for name, seat in seats.items()
+        }
 
     def _busy(self) -> list[str]:
         busy = watch_errors(self._runtime.cluster.cache)
         for controller in (each for each in self._controllers if not each.idle):
             passes = [f"the pass for {_key(controller, key)}" for key in controller.running]
             busy += passes or [f"the controller {controller.name}"]
+        if fleet := self._runtime.fleet:
+            fleet.review()
+            busy += [fleet.error] if fleet.error else []
+            if not (busy or all(hub.idle for hub in self._hubs)):
+                busy.append("the connection to a member")
         return busy + ["a write"] * bool(self._interceptor.under_way and not busy)
 
     def _timers(self) -> list[tuple[Controller, Request]]:

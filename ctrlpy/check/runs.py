@@ -133,6 +133,7 @@ class Run:
         state, status = await self._bench.settling.wait(self._operator, goal, at_least=at_least)
         self._outcome.reconciled = max(self._outcome.reconciled, status.objects)
         self._outcome.absent_kinds = list(status.absent_kinds)
+        self._outcome.members |= status.members
         return state
 
     def _children(self, state: State) -> list[Key]:

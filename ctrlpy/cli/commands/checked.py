@@ -75,7 +75,7 @@ def _operate(
     args: Sequence[str],
     keywords: Mapping[str, Any],
 ) -> None:
-    chosen, settings = _read_flags(parts, args, keywords.get("options"))
+    chosen, settings = _read_flags(parts, args, keywords)
     configure_logging(level=settings.log_level)
     # As in a Pod, the webhooks keep their address and their certificate over a restart.
     webhooks: dict[str, Any] = {"port": launch.webhook_port, "namespace": "kube-system"}
@@ -90,11 +90,13 @@ def _operate(
     manager = Manager(*chosen, config=config, **settings.manager_options())
     spec = describe(manager)
     spec.check()
+    _require_at_home(spec)
     kinds = {each.reconciler.name: each.reconciled.scope.versions[0] for each in spec.declarations}
     started = Started(
         namespaces=settings.namespace,
         reconciled={name: (gvk.group, gvk.kind) for name, gvk in kinds.items()},
         has_webhooks=spec.webhooks is not None,
+        has_fleet=spec.fleet is not None,
     )
     with asyncio.Runner(loop_factory=eventloop.new_loop) as loop:
         if launch.role == "stand-ins":
@@ -104,12 +106,13 @@ def _operate(
 
 
 def _read_flags(
-    parts: Sequence[Part], args: Sequence[str], options: Any
+    parts: Sequence[Part], args: Sequence[str], keywords: Mapping[str, Any]
 ) -> tuple[list[Part], Settings]:
     if not parts:
         raise click.ClickException("ctrlpy.main needs a reconciler, a plugin or a webhook.")
     for part in parts:
         check_part(part)
+    options = keywords.get("options")
     command = operator.command(parts, options)
     values = command.make_context(None, list(args), help_option_names=[]).params
     for name, why in _NOT_FOR_A_CHECK.items():
@@ -118,7 +121,17 @@ def _read_flags(
                 f"a checked operator takes no --{name.replace('_', '-')}: {why}."
             )
     values["sandbox"] = True
-    return operator.resolve(parts, options, **values)
+    return operator.resolve(parts, options, keywords.get("members"), **values)
+
+
+def _require_at_home(spec: OperatorSpec) -> None:
+    """The steps are applied at home, where a reconciler for the members would never see them."""
+    for each in spec.declarations:
+        if spec.fleet and spec.fleet.runs_in_members(each):
+            raise click.ClickException(
+                f"{each.reconciler.name} runs in every member, and a check has one cluster. "
+                "Check it without --member-secrets and `members=`: it then runs in that cluster."
+            )
 
 
 async def _install_crds(spec: OperatorSpec) -> None:

@@ -9,6 +9,14 @@ from tests.pages import ROOT
 
 WIDGET = (ROOT / "examples/widget.py").read_text()
 STEP = (HERE / "whole/steps/widget-1.yaml").read_text()
+HUB = (ROOT / "examples/fleet.py").read_text()
+BROADCAST = (HERE / "whole/steps/fleet-1.yaml").read_text()
+BAD_MEMBER = """---
+apiVersion: v1
+kind: Secret
+metadata: {name: edge, labels: {example.com/member: "true"}}
+stringData: {kubeconfig: "{}"}
+"""
 NO_DATABASE = "    def lifespan(self):\n        raise OSError('no database')\n\n    def setup("
 
 
@@ -26,6 +34,9 @@ NO_DATABASE = "    def lifespan(self):\n        raise OSError('no database')\n\n
         (WIDGET, STEP.replace("data:", "date:"), [], ".spec.date"),
         (WIDGET, STEP.replace("Widget", "Wodget"), [], "does not serve Wodget"),
         (WIDGET, "{apiVersion: v1, kind: Secret, metadata: {name: a}}", [], "hold nothing that"),
+        (WIDGET, STEP, ["--", "--member-secrets=fleet"], "runs in every member"),
+        (HUB, BROADCAST, [], "no member to act on: put the kubeconfig"),
+        (HUB, BROADCAST + BAD_MEMBER, [], "no member to act on: member edge"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
 )

@@ -1,6 +1,8 @@
 """Whole checks of the examples, the plugins and a new project. `CHECK_BUDGET` limits each."""
 
+import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +10,11 @@ from pathlib import Path
 import asyncpg
 import pytest
 
+from ctrlpy import Client, Config
+from ctrlpy.api.core_v1 import ConfigMap
+from ctrlpy.sandbox import Sandbox
 from ctrlpy.testing import check_operator
+from examples.fleet import COPY
 from tests.check.scenarios import Table
 from tests.examples.test_postgres import installation, server  # noqa: F401 - fixtures
 from tests.pages import ROOT
@@ -73,6 +79,40 @@ def test_the_postgres_example(server):  # noqa: F811
             return {"databases": databases, "roles": roles}
 
     check_example("postgres", flags=["--postgres-url", server.url], outside=Server())
+
+
+class Copies:
+    """The ConfigMaps that the fleet example has made in a member."""
+
+    def __init__(self, member):
+        self.config = Config.load(kubeconfig=member.kubeconfig)
+
+    async def reset(self):
+        async with Client.connect(self.config) as client:
+            await client.delete_all(ConfigMap, namespace="default", labels=COPY)
+
+    async def read(self):
+        async with Client.connect(self.config) as client:
+            return {"copies": {c.name: c.data for c in await client.list(ConfigMap, labels=COPY)}}
+
+
+def test_the_fleet_example(tmp_path):
+    with Sandbox() as member:
+        secret = {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": "edge", "labels": {"example.com/member": "true"}},
+            "stringData": {"kubeconfig": member.kubeconfig.read_text()},
+        }
+        (tmp_path / "member.json").write_text(json.dumps(secret))
+        shutil.copy(STEPS / "fleet-1.yaml", tmp_path)
+        steps = tmp_path, STEPS / "fleet-2.yaml"
+        check_operator(ROOT / "examples/fleet.py", *steps, outside=Copies(member), budget=BUDGET)
+
+
+def test_every_example_has_steps():
+    examples = {file.stem for file in (ROOT / "examples").glob("*.py")}
+    assert examples == {file.stem.removesuffix("-1") for file in STEPS.glob("*-1.yaml")}
 
 
 # Each waiver is for something that the plugin's page states.

@@ -1,0 +1,4 @@
+apiVersion: example.com/v1
+kind: Broadcast
+metadata: {name: season}
+spec: {configMap: winter}
