@@ -8,6 +8,7 @@ import gc
 import importlib
 import os
 import signal
+import sys
 from typing import TYPE_CHECKING
 
 # The kernel drops a signal for which a container's first process has no handler. This one ends
@@ -216,6 +217,9 @@ if not TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any 
         raise AttributeError(f"module 'ctrlpy' has no attribute {name!r}")
 
     def _import(home):
+        # Counting the frozen objects visits each of them, so it is not done for every name.
+        if f"ctrlpy.{home}" in sys.modules:
+            return importlib.import_module(f"ctrlpy.{home}")
         # Importing makes many objects and little garbage, so collections would only slow it down.
         collecting = gc.isenabled()
         gc.disable()
