@@ -28,6 +28,7 @@ from ctrlpy.client.writer import MERGE_PATCH, Write, Writer
 from ctrlpy.context import write_guard
 from ctrlpy.model import Labels, MetadataOnly, Request, Resource, Selector, Unstructured
 from ctrlpy.model.resource import gvk_of
+from ctrlpy.owners import OwnershipError
 from ctrlpy.ownership import ByReference, Ownership
 from ctrlpy.rest import Config, Conflict, KindNotServed, NotFound, Timers, to_wire
 
@@ -96,6 +97,7 @@ class Client(ReadOnlyClient):
     ) -> T:
         """Raises `AlreadyExists` if the name is taken. Ownership works as in `apply`."""
         obj = _native(obj)
+        self._require_local(obj, owner, ownership)
         resource = await self._cluster.discovery.resolve(obj.gvk)
         if (
             resource.namesakes
@@ -181,6 +183,7 @@ class Client(ReadOnlyClient):
         what its former managers left. `ownership` says how control is recorded.
         """
         obj = _native(obj)
+        self._require_local(obj, owner, ownership)
         entry = await apply(
             self._reader,
             self._writer,
@@ -389,6 +392,19 @@ class Client(ReadOnlyClient):
                 check_lease()
 
         return self._cluster.connection.api_client(websocket=websocket, before_send=guard)
+
+    def _require_local(self, obj: Resource, owner: Resource | None, ownership: Ownership) -> None:
+        """In a member, an owner reference must not lead to an object of another cluster."""
+        if (
+            owner
+            and isinstance(ownership, ByReference)
+            and identity.is_outside_member(owner, self._cluster)
+        ):
+            raise OwnershipError(
+                f"{owner} is not in member {self._cluster.name}, whose garbage collector would "
+                f"therefore delete the {obj.gvk.kind}; leave `owner` out, or pass "
+                "ownership=ByAnnotations(...)"
+            )
 
     async def _target(self, obj: Resource, subresource: str | None) -> Target:
         if subresource in ("scale", "token", "eviction", "binding"):

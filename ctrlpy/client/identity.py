@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from ctrlpy.cache import origins
-from ctrlpy.client.cluster import Target
+from ctrlpy.client.cluster import Cluster, Target
 from ctrlpy.client.reader import Filter, Reader
 from ctrlpy.client.writer import Write
 from ctrlpy.model import Resource, Selector
@@ -23,6 +23,12 @@ def intended_uid(obj: Resource, target: Target, server: str) -> str:
     """The UID that the written object must have. Empty for a new object, and for a copy."""
     uid = obj.metadata.uid
     return "" if not uid or origins.is_copy(uid, server, target.key) else uid
+
+
+def is_outside_member(owner: Resource, cluster: Cluster) -> bool:
+    """Whether `cluster` is a member of the fleet, and `owner` was read from another cluster."""
+    server = cluster.connection.config.server
+    return bool(cluster.name) and origins.is_copy(owner.metadata.uid, server, owner.key)
 
 
 async def turns_out_a_copy(reader: Reader, target: Target, uid: str) -> bool:

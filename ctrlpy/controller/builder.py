@@ -31,7 +31,11 @@ Source: TypeAlias = Callable[[Callable[[Request], None]], Awaitable[None]]
 
 
 def seconds(duration: float | timedelta) -> float:
-    return duration.total_seconds() if isinstance(duration, timedelta) else float(duration)
+    try:
+        return duration.total_seconds() if isinstance(duration, timedelta) else float(duration)
+    except ValueError:
+        advice = f"give seconds, a timedelta or ctrlpy.Duration({duration!r})"
+        raise ValueError(f"{duration!r} is not a length of time: {advice}") from None
 
 
 class Relation(enum.Enum):
@@ -259,6 +263,7 @@ class Builder(Generic[R]):
         """
         if not callable(run) or (inspect.isroutine(run) and not _may_be_async(run)):
             raise TypeError("a task must be an `async def`, since a thread cannot be stopped")
+        require_arguments(run, "a task", "obj", "request_pass")
         self._declared.tasks.append(run)
 
     def every(self, interval: float | timedelta, run: Callable[[R], object]) -> None:
@@ -269,6 +274,7 @@ class Builder(Generic[R]):
         """
         if not 0 < seconds(interval) < math.inf:
             raise ValueError(f"the interval must be above zero, not {interval}")
+        require_arguments(run, "the function of `every`", "obj")
         self._declared.tasks.append(Periodic(seconds(interval), run))
 
     def backoff(self, *, first: float | timedelta = 0.05, longest: float | timedelta = 300) -> None:
@@ -338,6 +344,16 @@ class Builder(Generic[R]):
 
 def declared_by(builder: Builder) -> Declared:
     return builder._declared
+
+
+def require_arguments(function: Callable[..., object], role: str, *names: str) -> None:
+    """Fail at the start, and not each time that `function` is called with these arguments."""
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*names)
+    except ValueError:
+        pass  # Some built-in functions have no signature.
+    except TypeError as error:
+        raise TypeError(f"{role} must take ({', '.join(names)}): {error}") from None
 
 
 def _trigger(

@@ -167,6 +167,8 @@ class Controller:
             if (absent := self.absent_kinds) and not set(absent) <= set(self._announced):
                 self._announced = absent
                 hint = "install the CRD, or pass --install-crds if it is this operator's"
+                if self.cluster_name:
+                    hint = "install the CRD in the member; `ctrlpy generate member` writes yours"
                 self._log.warning("waiting for a kind", kind=", ".join(absent), hint=hint)
             return False
 

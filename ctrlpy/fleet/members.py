@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Generic, TypeVar, cast, overload
 
 from ctrlpy.client import Client, SyncClient
-from ctrlpy.controller.builder import Builder, Declared, Kinds, declared_by
+from ctrlpy.controller.builder import Builder, Declared, Kinds, declared_by, require_arguments
 from ctrlpy.controller.declaration import SetupError
-from ctrlpy.controller.permissions import Permission, Verb
+from ctrlpy.controller.permissions import Permission, Verb, VerbList
 from ctrlpy.controller.reconciler import AnyReconciler, Reconciler, SyncReconciler
 from ctrlpy.fleet.hub import Hub
 from ctrlpy.model import Labels, Request, Resource, Selector
@@ -54,6 +54,7 @@ class Members(Generic[C]):
 
         `to_requests` takes the member's name and the object, and returns keys at home.
         """
+        require_arguments(to_requests, "a map function for the members", "member", "obj")
         self._builder.watches(
             kind,
             cast(Any, to_requests),
@@ -79,10 +80,28 @@ class Members(Generic[C]):
             kind, namespace=namespace, labels=labels, fields=fields, optional=optional
         )
 
+    @overload
     def needs(
         self,
         kind: type[Resource],
         *verbs: Verb,
+        subresource: str | None = None,
+        namespace: str | None = None,
+        names: Sequence[str] = (),
+    ) -> None: ...
+    @overload
+    def needs(
+        self,
+        kind: type[Resource],
+        *verbs: *VerbList,
+        subresource: str | None = None,
+        namespace: str | None = None,
+        names: Sequence[str] = (),
+    ) -> None: ...
+    def needs(
+        self,
+        kind: type[Resource],
+        *verbs: str,
         subresource: str | None = None,
         namespace: str | None = None,
         names: Sequence[str] = (),

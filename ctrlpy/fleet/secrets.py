@@ -13,6 +13,9 @@ from ctrlpy.controller.declaration import SetupError
 from ctrlpy.fleet.provider import Member, MemberProvider
 from ctrlpy.model import Labels, Selector
 from ctrlpy.rest import ConfigError
+from ctrlpy.telemetry.logs import get_logger
+
+log = get_logger(__name__)
 
 _KEYS = ("kubeconfig", "value")
 _CLUSTER_API_TYPE = "cluster.x-k8s.io/secret"
@@ -57,6 +60,7 @@ class MemberSecrets(MemberProvider):
 
         watch.handlers.append(note)
         members: dict[Entry, Member | None] = {}
+        had_members = True
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(watch.run)
@@ -67,7 +71,12 @@ class MemberSecrets(MemberProvider):
                         entry: members[entry] if entry in members else _member(entry)
                         for entry in sorted(watch.entries(), key=lambda entry: entry.key)
                     }
-                    publish(filter(None, members.values()))
+                    found = list(filter(None, members.values()))
+                    if had_members and not found:
+                        selector = str(self._selector)
+                        log.warning("no Secret is a member", namespace=namespace, selector=selector)
+                    had_members = bool(found)
+                    publish(found)
         finally:
             cache.remove(watch)
             watch.close()

@@ -290,6 +290,7 @@ class Manager:
             runtime, label = self._runtime, name or "runnable"
             call: Runnable = functools.partial(supervised, run, name=label)
             if max_backoff is not None:
+                label = name or getattr(run, "__name__", label)
                 call = functools.partial(
                     retrying, run, name=label, max_backoff=seconds(max_backoff)
                 )

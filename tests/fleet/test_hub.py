@@ -6,9 +6,17 @@ import weakref
 
 import pytest
 
-from ctrlpy import Reconciler, Request, SetupError, SyncReconciler
+from ctrlpy import (
+    Builder,
+    ByAnnotations,
+    OwnershipError,
+    Reconciler,
+    Request,
+    SetupError,
+    SyncReconciler,
+)
 from ctrlpy.api.core_v1 import ConfigMap
-from ctrlpy.fleet import Member, MemberProvider, Members, connection
+from ctrlpy.fleet import Member, MemberProvider, Members, MemberSecrets, connection
 from ctrlpy.manager.manager import runtime_of
 from ctrlpy.testing import eventually
 from tests.fleet.rig import (
@@ -77,6 +85,8 @@ async def test_reads_are_cached_and_a_change_in_a_member_starts_a_pass_at_home(
     explained = await ask(operator, "explain", "gadget/a")
     assert f"ConfigMap {copy.key} deleted in east" in explained
     assert f"ConfigMap {copy.key} in east: created" in explained
+    assert "leave the cluster out" in await ask(operator, "explain", "gadget/a", "--cluster=east")
+    assert "no member west" in await ask(operator, "explain", "gadget/a", "--cluster=west")
 
 
 async def test_an_object_is_reconciled_when_its_member_joins_fails_returns_and_leaves(
@@ -259,3 +269,50 @@ async def test_a_hub_need_watch_nothing_in_the_members(site, send, client, opera
     await operate(Blind(), members=Given(east.member()))
     await send(east, "a")
     await arrives(client, east, "a")
+
+
+async def test_an_owner_reference_may_not_lead_out_of_a_member(
+    site, client, namespace, operate, caplog
+):
+    east, marked = site("east"), ByAnnotations(owner_key="a.io/owner", kind_key="a.io/kind")
+
+    class Owning(Reconciler[Gadget]):
+        def setup(self, builder):
+            self.members = Members(self, builder)
+
+        async def reconcile(self, gadget):
+            member = self.members.client("east")
+            for write in (member.apply, member.create):
+                with pytest.raises(OwnershipError, match=r"not in member east.*ByAnnotations"):
+                    await write(named(ConfigMap, "refused", namespace), owner=gadget)
+            parent = named(ConfigMap, "parent", namespace)
+            parent = await member.apply(parent, owner=gadget, ownership=marked)
+            await member.apply(named(ConfigMap, "child", namespace), owner=parent)
+
+    operator = await operate(Owning(), members=Given(east.member()))
+    await client.create(named(Gadget, "a", namespace))
+    await eventually(lambda: client.get(ConfigMap, "child", namespace))
+    await operator.settle()
+    assert await client.find(ConfigMap, "refused", namespace) is None
+    assert "builder.owns" not in caplog.text
+
+
+async def test_a_fleet_without_members_says_where_it_has_looked(namespace, operate, caplog):
+    await operate(Sender(), members=MemberSecrets("fleet=typo", namespace=namespace))
+    [line] = await eventually(lambda: [m for m in caplog.messages if "no Secret is a member" in m])
+    assert namespace in line
+    assert "fleet=typo" in line
+
+
+def test_a_function_with_the_wrong_arguments_is_refused_in_setup():
+    async def one(obj): ...
+
+    builder = Builder()
+    with pytest.raises(TypeError, match=r"must take \(member, obj\)"):
+        Members(Sender(), builder).watches(ConfigMap, one)
+    with pytest.raises(TypeError, match=r"must take \(obj, request_pass\)"):
+        builder.task(one)
+    with pytest.raises(TypeError, match=r"must take \(obj\)"):
+        builder.every(60, lambda: None)
+    with pytest.raises(ValueError, match=r"Duration\('5m'\)"):
+        builder.every("5m", one)

@@ -84,7 +84,9 @@ async def apply(
         raise ValueError(f"apply {gvk.kind}: it needs a name; for generateName use create")
     if obj.metadata.resource_version:
         reader.require_whole(obj, "apply")
-    running = current_pass.get()
+    # What a hub puts into a member is not a child that `owns` could watch.
+    is_local = owner is not None and not identity.is_outside_member(owner, writer.cluster)
+    running = current_pass.get() if is_local else None
     if owner and running and running.baseline and running.baseline.uid == owner.metadata.uid:
         running.children.add(gvk)
     resource = await writer.cluster.discovery.resolve(gvk)

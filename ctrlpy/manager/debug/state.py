@@ -65,7 +65,11 @@ class Inspector:
         found = self._writers(kind, name, namespace, cluster)
         writers = list(itertools.islice(found, _MOST_LISTED))
         reconciled = sorted({_kind(controller) for controller in self.controllers()})
-        return {"objects": objects, "written_by": writers, "reconciled_kinds": reconciled}
+        answer = {"objects": objects, "written_by": writers, "reconciled_kinds": reconciled}
+        if not cluster:
+            return answer
+        is_member = self.fleet is not None and cluster in self.fleet.roster.seats
+        return answer | {"cluster": cluster, "is_member": is_member}
 
     def _object(self, controller: Controller, key: Request) -> dict[str, Any]:
         facts = _object(controller, key) | _place(controller)

@@ -117,6 +117,13 @@ def explain_sections(answer: Data) -> list[Section]:
         )
     kinds = ", ".join(answer["reconciled_kinds"])
     note = f"This operator reconciles {kinds}, and no recent pass wrote an object of that name."
+    if cluster := answer.get("cluster"):
+        note = (
+            f"No pass in {cluster} was for an object of that name, and no recent pass wrote one "
+            "there. For an object at home, leave the cluster out."
+            if answer["is_member"]
+            else f"This operator has no member {cluster}."
+        )
     return sections or [Section("Nothing is known of it", [note])]
 
 
