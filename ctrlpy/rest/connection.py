@@ -170,7 +170,7 @@ class Connection:
         partial last line or silence raises ConnectionFailed. Only new credentials cause a retry.
         """
         self._require_open(action)
-        seconds = max(1, round(self.timers.watch * random.uniform(2, 2.2)))
+        seconds = max(1, round(self.timers.watch * random.uniform(1.8, 2)))
         ours = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
         call = Call(action, "GET", path, {**(params or {}), **ours}, accept)
         for may_renew in (True, False):

@@ -21,7 +21,7 @@ class Timers:
     """Any request that hears nothing for this long fails, unless a watch on a connection from
     before it shows that such connections still work."""
     watch: float = 10
-    """The server is asked to end each watch after 2 to 2.2 times this, in whole seconds. A kind
+    """The server is asked to end each watch after 1.8 to 2 times this, in whole seconds. A kind
     that cannot be watched is listed this often."""
     watch_grace: float = 4
     """A watch that is this much overdue, and quiet, is dead."""
