@@ -81,6 +81,7 @@ def test_every_command_and_option_is_explained():
     assert set(walk(main)) == {
         *("", "init", "run", "check", "sandbox", "migrate", "status", "explain"),
         *("generate", "generate crds", "generate deploy", "generate helm", "generate models"),
+        "generate member",
     }
     assert "--leader-election-id" in call("run", WIDGET, "--reload", "--help").stdout
 
