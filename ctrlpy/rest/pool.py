@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import socket
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -12,13 +12,14 @@ from urllib.parse import urlencode, urlsplit
 
 import aiohttp
 from aiohttp.abc import AbstractStreamWriter
+from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from multidict import CIMultiDict
 from yarl import URL
 
 from ctrlpy.rest.credentials import Identity
 from ctrlpy.rest.settings import Endpoint
-from ctrlpy.rest.silence import Exchange, SilenceDetector
+from ctrlpy.rest.silence import Exchange, SilenceDetector, abort
 
 # Each warning is a header, and the server sends up to 4096 characters of them, however short.
 MAX_HEADERS = 1 << 13
@@ -54,6 +55,7 @@ class _Connector(aiohttp.TCPConnector):
     def __init__(self, silence: SilenceDetector) -> None:
         super().__init__(limit=0, keepalive_timeout=_IDLE_SECONDS)
         self._silence = silence
+        self._factory = functools.partial(_note_protocol, self._factory)
 
     async def connect(self, req: aiohttp.ClientRequest, *args: Any, **kwargs: Any) -> Connection:
         exchange = _exchange.get()
@@ -63,12 +65,18 @@ class _Connector(aiohttp.TCPConnector):
         try:
             async with asyncio.timeout(None) as exchange.connecting:
                 connection = await super().connect(req, *args, **kwargs)
+            transport = connection.transport
+            if transport is None or transport.is_closing() or exchange.failure:
+                abort(transport)
+                connection.close()
+                raise aiohttp.ServerDisconnectedError
+        except BaseException:
+            # Cancelled just as its handshake ends, asyncio waits for the peer to say goodbye.
+            if exchange.opening is not None:
+                abort(exchange.opening.transport)
+            raise
         finally:
-            exchange.connecting = None
-        transport = connection.transport
-        if transport is None or transport.is_closing() or exchange.failure:
-            connection.close()
-            raise aiohttp.ServerDisconnectedError
+            exchange.connecting = exchange.opening = None
         self._silence.attach(exchange, transport)
         if not exchange.reused:
             _enable_keepalive(transport)
@@ -79,6 +87,11 @@ class _Connector(aiohttp.TCPConnector):
                 connection.release()
                 raise
         return connection
+
+
+def _note_protocol(make: Callable[[], ResponseHandler]) -> ResponseHandler:
+    protocol = _exchange.get().opening = make()
+    return protocol
 
 
 class _Body(aiohttp.Payload):

@@ -15,6 +15,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from aiohttp.client_proto import ResponseHandler
+
 from ctrlpy.rest.timers import Timers
 
 
@@ -43,6 +45,7 @@ class Exchange:
     # Infinite while it is our side that is not reading.
     waiting_since: float = math.inf
     connecting: asyncio.Timeout | None = None
+    opening: ResponseHandler | None = None
     link: PooledConnection | None = None
     reused: bool = False
     sent: bool = False
@@ -95,7 +98,7 @@ class SilenceDetector:
         self._exchanges.discard(exchange)
         if exchange.link:
             if exchange.link.transport.is_closing():
-                _abort(exchange.link)
+                abort(exchange.link.transport)
             exchange.link.exchange = None
             exchange.link = None
 
@@ -103,14 +106,14 @@ class SilenceDetector:
         """Drop the pooled connections, which may have shared the fate of one that failed."""
         for link in self._links.values():
             if link.exchange is None:
-                _abort(link)
+                abort(link.transport)
 
     def close(self) -> None:
         self._ticker.cancel()
         for exchange in self._exchanges:
             _fail(exchange, "the connection was closed")
         for link in self._links.values():
-            _abort(link)
+            abort(link.transport)
 
     def _tick(self) -> None:
         now = self._awake = self.now()
@@ -118,7 +121,7 @@ class SilenceDetector:
         self._ticker = asyncio.get_running_loop().call_later(self._period, self._tick)
         for link in [link for link in self._links.values() if link.transport.is_closing()]:
             if link.exchange is None:
-                _abort(self._links.pop(link.transport))
+                abort(self._links.pop(link.transport).transport)
         for exchange in self._exchanges:
             if not exchange.failure:
                 self._check(exchange, now)
@@ -169,11 +172,12 @@ def _fail(exchange: Exchange, why: str) -> None:
     if exchange.connecting:
         exchange.connecting.reschedule(0)
     elif exchange.link:
-        _abort(exchange.link)
+        abort(exchange.link.transport)
 
 
-def _abort(link: PooledConnection) -> None:
+def abort(transport: asyncio.Transport | None) -> None:
     """An orderly TLS shutdown, even one under way, keeps the socket while the peer is silent."""
     # Some versions of asyncio trip over a TLS transport that was closed twice.
     with suppress(AttributeError):
-        link.transport.abort()
+        if transport:
+            transport.abort()

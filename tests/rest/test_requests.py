@@ -7,6 +7,7 @@ import time
 from itertools import pairwise
 
 import pytest
+from aiohttp.client_proto import ResponseHandler
 from kubernetes_asyncio.client import CustomObjectsApi
 from prometheus_client import REGISTRY
 
@@ -209,6 +210,25 @@ async def test_a_connection_opens_and_closes_in_different_tasks(proxy):
         await pending
     with pytest.raises(RuntimeError, match="not connected"):
         await username(connection)
+
+
+async def test_a_request_cancelled_as_its_handshake_ends_leaves_no_socket_open(
+    sandbox, monkeypatch
+):
+    sockets, connection_made = [], ResponseHandler.connection_made
+
+    def cancel(protocol, transport):
+        connection_made(protocol, transport)
+        sockets.append(transport.get_extra_info("socket"))
+        # As if the server never answered the goodbye.
+        transport._ssl_protocol._transport.pause_reading()
+        request.cancel()
+
+    monkeypatch.setattr(ResponseHandler, "connection_made", cancel)
+    async with Connection(Config.load(kubeconfig=sandbox.kubeconfig)) as connection:
+        request = asyncio.create_task(get(connection, "/version"))
+        await asyncio.wait([request])
+    assert [each.fileno() for each in sockets] == [-1]
 
 
 async def test_abandoned_requests_and_watches_leave_no_socket_open(sandbox, maps, watch, tmp_path):
