@@ -66,6 +66,7 @@ def _crd(
         _serving(version, stored=version is stored) | _without_empty(content(version))
         for version in versions
     ]
+    _set_selectable_fields_apart(served)
     spec = {
         "group": group,
         "names": _without_empty(names),
@@ -80,6 +81,25 @@ def _crd(
             "spec": spec,
         }
     )
+
+
+def _set_selectable_fields_apart(versions: Sequence[Json]) -> None:
+    """Works around the API server, which refuses equal selectable fields with unequal schemas.
+
+    It moves what all versions share to the top of the CRD, and then misses the schema there. So the
+    last version gets its fields in another order, or `kind` beside its only one.
+    """
+    last = versions[-1]
+    fields = last.get("selectableFields")
+    if not fields or any(version.get("selectableFields") != fields for version in versions):
+        return
+    if all(version["schema"] == last["schema"] for version in versions):
+        return
+    if len(fields) > 1:
+        fields.reverse()
+    else:
+        last["schema"]["openAPIV3Schema"]["properties"].setdefault("kind", {"type": "string"})
+        fields.append({"jsonPath": ".kind"})
 
 
 def _singular(versions: Sequence[type[Resource]]) -> str:

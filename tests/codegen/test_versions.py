@@ -133,3 +133,18 @@ async def test_a_watch_can_use_a_selectable_field(generate, client, operate, nam
     await eventually(lambda: seen == {"turns-blue"})
     await operator.stop()
     await client.delete(crd)
+
+
+@pytest.mark.parametrize("fields", [["spec.color"], ["spec.color", "apiVersion"]])
+async def test_versions_that_differ_can_have_the_same_selectable_fields(fields, client):
+    class Wider(Spec):
+        size: int = 0
+
+    old = variant(V1, group="selectable.example.com", selectable_fields=fields)
+
+    class New(old, version="v2"):
+        spec: Wider = Wider()
+
+    crd = await client.create(crd_for(old, New), dry_run=True)
+    for version in crd["spec"]["versions"]:
+        assert {"jsonPath": ".spec.color"} in version["selectableFields"]
