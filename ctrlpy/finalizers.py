@@ -4,11 +4,14 @@
 another object than the reconciled one, such as a Secret that it uses, and save at once.
 """
 
+from collections.abc import Callable
+
 from ctrlpy.client import Client
 from ctrlpy.client.awaiting import must_be_awaited
+from ctrlpy.client.sync import takes_async_client
 from ctrlpy.model import Resource
 from ctrlpy.patch import PatchHelper
-from ctrlpy.rest import ignore_not_found
+from ctrlpy.rest import Invalid, ignore_not_found
 
 __all__ = ["add", "has", "hold", "release", "remove"]
 
@@ -37,22 +40,40 @@ def remove(obj: Resource, finalizer: str) -> bool:
 
 
 @must_be_awaited
+@takes_async_client
 async def hold(client: Client, obj: Resource, finalizer: str) -> bool:
     """Adds it and saves that. False if it is too late, because `obj` is going or gone."""
     if obj.deleting:
         return has(obj, finalizer)
     with ignore_not_found():
-        helper = PatchHelper(client, obj)
-        add(obj, finalizer)
-        await helper.patch()
+        try:
+            await _save(client, obj, add, finalizer)
+        except Invalid:
+            # The server takes no new finalizer if the deletion began after `obj` was read.
+            now = await client.live.get(type(obj), obj.name, obj.namespace)
+            if now.deleting:
+                return False
+            raise
         return True
     return False
 
 
 @must_be_awaited
+@takes_async_client
 async def release(client: Client, obj: Resource, finalizer: str) -> None:
     """Removes it and saves that. It is no error if `obj` is gone."""
     with ignore_not_found():
-        helper = PatchHelper(client, obj)
-        remove(obj, finalizer)
+        await _save(client, obj, remove, finalizer)
+
+
+async def _save(
+    client: Client, obj: Resource, edit: Callable[[Resource, str], bool], finalizer: str
+) -> None:
+    """An edit that was not saved is undone, or a second try would find nothing to save."""
+    helper, before = PatchHelper(client, obj), list(obj.metadata.finalizers)
+    edit(obj, finalizer)
+    try:
         await helper.patch()
+    except BaseException:
+        obj.metadata.finalizers[:] = before
+        raise

@@ -7,6 +7,7 @@ import anyio
 
 from ctrlpy import owners
 from ctrlpy.client import Client
+from ctrlpy.client.sync import refuse_blocking
 from ctrlpy.model import Labels, MetadataOnly, Resource, Selector, SelectorError, Unstructured
 from ctrlpy.model.mergepatch import diff
 from ctrlpy.owners import OwnershipError
@@ -52,6 +53,7 @@ class RefManager:
     """
 
     def __init__(self, client: Client, owner: Resource, *, selector: Labels) -> None:
+        refuse_blocking(client, "RefManager")
         if not owner.metadata.uid:
             raise ValueError(f"{owner} has no UID; use the object that the server returned")
         self._selector = Selector.parse(selector)

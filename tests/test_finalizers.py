@@ -1,6 +1,6 @@
 import pytest
 
-from ctrlpy import KindNotServed, finalizers
+from ctrlpy import Invalid, KindNotServed, finalizers
 from ctrlpy.api.core_v1 import ConfigMap
 from ctrlpy.testing import eventually
 from tests.widgets import Gadget, install, named, uninstall
@@ -34,10 +34,21 @@ async def test_an_object_that_is_going_or_gone_takes_no_new_hold(client, namespa
     going = await client.get(ConfigMap, *created.key)
     assert await finalizers.hold(client, going, "a.io/x")
     assert not await finalizers.hold(client, going, "b.io/x")
+    read_before_the_deletion = created.model_copy(deep=True)
+    assert not await finalizers.hold(client, read_before_the_deletion, "b.io/x")
     await finalizers.release(client, going, "a.io/x")
     assert await client.find(ConfigMap, *created.key) is None
     assert not await finalizers.hold(client, created.model_copy(deep=True), "b.io/x")
     await finalizers.release(client, created, "a.io/x")
+
+
+async def test_a_hold_that_failed_does_not_pass_for_saved_on_a_second_try(client, namespace):
+    config = await client.create(named(ConfigMap, "used", namespace))
+    for _ in range(2):
+        with pytest.raises(Invalid):
+            await finalizers.hold(client, config, "no-domain")
+    assert await finalizers.hold(client, config, "a.io/x")
+    assert (await client.get(ConfigMap, *config.key)).metadata.finalizers == ["a.io/x"]
 
 
 async def test_a_kind_that_is_not_served_does_not_pass_for_a_released_object(client, namespace):

@@ -8,6 +8,7 @@ from ctrlpy.applyset.inventory import Inventory, Member
 from ctrlpy.applyset.pruning import MARK, belongs, prune, refusal
 from ctrlpy.client import Client
 from ctrlpy.client.client import backend_of
+from ctrlpy.client.sync import refuse_blocking
 from ctrlpy.model import MetadataOnly, Request, Resource, Unstructured
 from ctrlpy.rest import ApiResource, KindNotServed, Unavailable
 
@@ -35,6 +36,7 @@ class ApplySet:
         adopt: bool = False,
         prune_crds: bool = False,
     ) -> None:
+        refuse_blocking(client, "ApplySet")
         if not (name and namespace):
             raise ValueError("an apply set needs a name and a namespace, for its inventory")
         self._client = client

@@ -71,9 +71,13 @@ def must_be_awaited(method: F) -> F:
             calls.note(cast(_Call, call))
         return call
 
-    # So that `mock` and decorators still take it for an `async def`.
-    if sys.version_info >= (3, 12):
-        inspect.markcoroutinefunction(noting)
-    else:
-        vars(noting)["_is_coroutine"] = vars(asyncio.coroutines)["_is_coroutine"]
+    mark_as_async(noting)
     return cast(F, noting)
+
+
+def mark_as_async(wrapper: Callable[..., Coroutine[Any, Any, Any]]) -> None:
+    """So that `mock` and decorators still take it for an `async def`."""
+    if sys.version_info >= (3, 12):
+        inspect.markcoroutinefunction(wrapper)
+    else:
+        vars(wrapper)["_is_coroutine"] = vars(asyncio.coroutines)["_is_coroutine"]

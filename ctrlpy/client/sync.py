@@ -12,8 +12,9 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
 
+from ctrlpy.client.awaiting import mark_as_async
 from ctrlpy.client.client import Client
 from ctrlpy.client.readonly import ReadOnlyClient
 from ctrlpy.client.subresource import Subresource
@@ -23,6 +24,7 @@ from ctrlpy.model import Resource
 P = ParamSpec("P")
 R = TypeVar("R")
 W = TypeVar("W")
+F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
 
 
 class LoopAccess:
@@ -159,4 +161,27 @@ class SyncClient(SyncReads[Client]):
 
     def run(self, function: Callable[[Client], Awaitable[R]]) -> R:
         """Await `function(client)` with the async client, for helpers such as `RefManager`."""
+        if not callable(function):
+            raise TypeError("run takes a function: write `run(lambda client: helper(client, ...))`")
         return self._loop.run(lambda: function(self._wrapped))
+
+
+def refuse_blocking(client: object, helper: str) -> None:
+    """In a thread nothing would await the helper, so it would do nothing and raise no error."""
+    if isinstance(client, SyncClient):
+        raise TypeError(
+            f"{helper} needs the async client: in a SyncReconciler, write "
+            f"`self.client.run(lambda client: {helper}(client, ...))`"
+        )
+
+
+def takes_async_client(helper: F) -> F:
+    """For an `async def helper(client, ...)`, whose own body would never get to check."""
+
+    @functools.wraps(helper)
+    def checking(client: object, *args: Any, **keywords: Any) -> Coroutine[Any, Any, Any]:
+        refuse_blocking(client, helper.__name__)
+        return helper(client, *args, **keywords)
+
+    mark_as_async(checking)
+    return cast(F, checking)

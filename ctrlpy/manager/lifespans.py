@@ -51,7 +51,9 @@ def lifespan_of(part: Any, manager: object) -> Lifespan | None:
     is_context = is_generator or "ContextManager" in str(signature.return_annotation)
     if is_context and list(signature.parameters) in ([], ["manager"]):
         return Lifespan(part.name, binding(method, manager))
-    hint = "to use it, write `@asynccontextmanager async def lifespan(self)` with a `yield`"
+    blocking = isinstance(part, SyncReconciler)
+    form = "@contextmanager def" if blocking else "@asynccontextmanager async def"
+    hint = f"to use it, write `{form} lifespan(self)` with a `yield`"
     log.warning("`lifespan` is not entered", part=part.name, hint=hint)
     return None
 

@@ -14,6 +14,7 @@ from ctrlpy.client import Client
 from ctrlpy.client.awaiting import must_be_awaited
 from ctrlpy.client.client import backend_of
 from ctrlpy.client.cluster import Target
+from ctrlpy.client.sync import refuse_blocking
 from ctrlpy.client.writer import MERGE_PATCH, Write
 from ctrlpy.context import current_pass
 from ctrlpy.model import MetadataOnly, Resource, Unstructured
@@ -60,7 +61,11 @@ class PatchHelper:
             raise TypeError(f"owned_conditions takes a list: write [{owned_conditions!r}]")
         if on_conflict not in (None, "merge", "raise"):
             raise ValueError(f'on_conflict is "merge" or "raise", not {on_conflict!r}')
-        self._cluster, self._reader, self._writer = backend_of(client)
+        try:
+            self._cluster, self._reader, self._writer = backend_of(client)
+        except AttributeError:
+            refuse_blocking(client, "PatchHelper")
+            raise
         running = current_pass.get()
         shared = running.baseline if running else None
         if not (shared and shared.obj is obj):

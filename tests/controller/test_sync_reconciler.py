@@ -11,14 +11,17 @@ from ctrlpy import (
     LeadershipLost,
     LeaseTimers,
     Manager,
+    PatchHelper,
     RefManager,
     SetupError,
     SyncClient,
     SyncReconciler,
     conditions,
+    finalizers,
 )
 from ctrlpy.api.coordination_v1 import Lease
 from ctrlpy.api.core_v1 import ConfigMap, Event, Secret
+from ctrlpy.applyset import ApplySet
 from ctrlpy.cli.offline import offline_config
 from ctrlpy.manager.manager import runtime_of
 from ctrlpy.testing import eventually, eventually_gone
@@ -160,3 +163,30 @@ def test_an_async_hook_is_refused():
 
     with pytest.raises(SetupError, match="reconcile must be declared with `def`"):
         Manager(Mixed(), config=offline_config())
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        lambda client, obj: finalizers.hold(client, obj, "a.io/x"),
+        lambda client, obj: finalizers.release(client=client, obj=obj, finalizer="a.io/x"),
+        lambda client, obj: PatchHelper(client, obj),
+        lambda client, obj: RefManager(client, obj, selector="a=b"),
+        lambda client, obj: ApplySet(client, "a", namespace="n"),
+        lambda client, obj: client.run(obj),
+    ],
+)
+def test_an_async_helper_refuses_the_blocking_client_and_names_run(slip):
+    Manager(reconciler := Blocking(), config=offline_config())
+    gadget = Gadget.from_dict({"metadata": {"name": "g", "uid": "u", "resourceVersion": "1"}})
+    with pytest.raises(TypeError, match=r"run\(lambda client: "):
+        slip(reconciler.client, gadget)
+
+
+def test_a_lifespan_without_yield_is_answered_with_the_blocking_form(caplog):
+    class Unyielding(Blocking):
+        def lifespan(self):
+            pass
+
+    Manager(Unyielding(), config=offline_config())
+    assert "`@contextmanager def lifespan(self)`" in caplog.text

@@ -149,7 +149,8 @@ def _function(title: str, node: _Function) -> Iterator[str]:
         yield f"{title} takes any keyword{_typed(given.kwarg.annotation)}"
     kinds = ["async"] if isinstance(node, ast.AsyncFunctionDef) else []
     kinds += [ast.unparse(decorator) for decorator in node.decorator_list]
-    kinds = [kind for kind in kinds if "cache" not in kind and kind != "must_be_awaited"]
+    misuse_checks = ("must_be_awaited", "takes_async_client")
+    kinds = [kind for kind in kinds if "cache" not in kind and kind not in misuse_checks]
     result = f" -> {ast.unparse(node.returns)}" if node.returns else ""
     yield f"{title}({', '.join(parameters)}){result} {' '.join(kinds)}".rstrip()
 
