@@ -67,6 +67,11 @@ class Rollout:
     ) -> None:
         if isinstance(healthy, str):
             raise TypeError(f"healthy takes the names of Pods, such as [{healthy!r}]")
+        healthy = list(healthy)
+        if strays := [each for each in healthy if not isinstance(each, str)]:
+            raise TypeError(f"healthy takes the names of Pods, not {strays[0]!r}")
+        if getattr(workload, "kind", None) != "StatefulSet":
+            raise TypeError(f"Rollout takes a StatefulSet, not {workload!r}")
         if workload.spec.update_strategy.type != "OnDelete":
             raise ValueError(
                 f"{workload} replaces its Pods by itself; set spec.updateStrategy.type to OnDelete"

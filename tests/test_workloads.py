@@ -173,3 +173,10 @@ def test_a_rollout_waits_for_the_latest_revision_to_be_known():
 def test_a_rollout_refuses_a_stateful_set_that_rolls_by_itself():
     with pytest.raises(ValueError, match="OnDelete"):
         workloads.Rollout(workload(StatefulSet), [], healthy=[])
+
+
+def test_a_rollout_refuses_another_kind_and_pods_in_place_of_their_names():
+    with pytest.raises(TypeError, match="takes a StatefulSet"):
+        workloads.Rollout(workload(Deployment), [], healthy=[])
+    with pytest.raises(TypeError, match="names of Pods"):
+        workloads.Rollout(workload(StatefulSet), [], healthy=[Pod()])

@@ -285,8 +285,8 @@ class Builder(Generic[R]):
 
     def rate_limit(self, *, per_second: float) -> None:
         """Start at most this many passes per second in each replica, for all objects together."""
-        if not per_second > 0:
-            raise ValueError(f"the rate limit must be above zero, not {per_second}")
+        if not (isinstance(per_second, int | float) and per_second > 0):
+            raise ValueError(f"the rate limit must be a number above zero, not {per_second!r}")
         self._declared.passes_per_second = per_second
 
     def adds_finalizer(self, *, where: Callable[[R], bool]) -> None:
@@ -295,7 +295,10 @@ class Builder(Generic[R]):
         The others are still reconciled. An object that has the finalizer keeps it, unless a pass
         removes it.
         """
+        if not callable(where):
+            raise TypeError(f"`where` must be a function that takes the object, not {where!r}")
         _require_plain(where, "`where`")
+        require_arguments(where, "`where`", "obj")
         self._declared.finalizer_where = where
 
     def mark_failures(self, condition: str = "Ready") -> None:
@@ -304,6 +307,8 @@ class Builder(Generic[R]):
         The message is that of the `ReconcileFailed` Event. A pass that has itself set the condition
         to False or Unknown keeps its own words. The next pass that succeeds removes the mark.
         """
+        if not (isinstance(condition, str) and condition):
+            raise TypeError(f'mark_failures takes a condition, such as "Ready", not {condition!r}')
         self._declared.failure_condition = condition
 
     @overload

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ctrlpy.cache.dropping import FieldPath
+from ctrlpy.conditions.dialects import layout
 from ctrlpy.controller.builder import (
     Builder,
     Declared,
@@ -64,6 +65,12 @@ def declare(reconciler: AnyReconciler) -> Declaration:
         raise SetupError(
             f"{title} names no kind: subclass Reconciler[YourKind], or call builder.reconciles"
         )
+    if declared.failure_condition is not None:
+        for kind in declared.reconciled.kinds.values():
+            try:
+                layout(kind)
+            except TypeError as error:
+                raise SetupError(f"{title} calls mark_failures, but {error}") from None
     triggers = [declared.reconciled, *declared.others]
     for gvk, paths in declared.dropped.items():
         if not any(gvk in trigger.kinds for trigger in triggers):

@@ -1,6 +1,7 @@
 """Whole objects: typed, untyped, and metadata alone."""
 
 import functools
+import inspect
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -73,6 +74,12 @@ class Definition:
     """A text is the warning that the server sends to clients of this version."""
 
 
+def _unknown_keywords(cls: type, keywords: Mapping[str, Any]) -> str:
+    known = list(inspect.getfullargspec(Resource.__init_subclass__).kwonlyargs)
+    given = ", ".join(f"{name}=" for name in keywords)
+    return f"{cls.__name__} cannot take {given}; the keywords of a kind are {', '.join(known)}"
+
+
 def _serving(cls: type, **keywords: Any) -> dict[str, Any]:
     """Those of these class keywords that were given, checked and as `Definition` holds them."""
     given = {name: value for name, value in keywords.items() if value is not None}
@@ -125,7 +132,12 @@ class Resource(Model):
         deprecated: bool | str | None = None,
         **keywords: Any,
     ) -> None:
-        super().__init_subclass__(**keywords)
+        try:
+            super().__init_subclass__(**keywords)
+        except TypeError as error:
+            if keywords and "takes no keyword arguments" in str(error):
+                raise TypeError(_unknown_keywords(cls, keywords)) from None
+            raise
         serving = _serving(
             cls,
             singular=singular,

@@ -102,6 +102,11 @@ def test_a_keyword_of_the_wrong_type_is_refused(keywords):
         variant(V1, **keywords)
 
 
+def test_a_misspelt_keyword_is_named():
+    with pytest.raises(TypeError, match=r"V1 cannot take crd_label=; .* crd_labels, "):
+        variant(V1, crd_label={"a": "b"})
+
+
 def test_generated_models_keep_what_the_crd_says_of_its_versions():
     old = variant(V1, singular="hex", deprecated='use "v2"')
     crd = crd_for(old, variant(V2, storage=True, selectable_fields=[".spec.color"]))

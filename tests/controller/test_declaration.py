@@ -47,6 +47,13 @@ def test_a_finalizer_without_finalize_is_refused():
         (lambda builder: builder.needs(Secret, ["get"]), "one by one"),
         (lambda builder: builder.owns(Secret | ConfigMap), "a list of the versions"),
         (lambda builder: builder.watches(Secret), "to_requests"),
+        (lambda builder: builder.adds_finalizer(where=lambda: True), r"must take \(obj\)"),
+        (lambda builder: builder.adds_finalizer(where=True), "must be a function"),
+        (lambda builder: builder.mark_failures(True), 'such as "Ready"'),
+        (
+            lambda builder: (builder.reconciles(ConfigMap), builder.mark_failures()),
+            "calls mark_failures, but ConfigMap has no status.conditions",
+        ),
         (lambda _: ConfigMap(name="a"), r"metadata=ObjectMeta\(name="),
     ],
 )

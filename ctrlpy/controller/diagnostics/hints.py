@@ -12,6 +12,7 @@ _LOOKALIKES = {
     **dict.fromkeys(["finalizers", "finaliser"], "finalizer"),
     **dict.fromkeys(["set_up", "setup_with_manager"], "setup"),
     **dict.fromkeys(["resync_period", "sync_period"], "resync"),
+    "former_finalizer": "former_finalizers",
     "max_concurrent_reconciles": "concurrency",
     "accept": "accepts",
 }
@@ -35,7 +36,7 @@ def likely_mistakes(reconciler: AnyReconciler) -> Iterator[str]:
 def _is_set(reconciler: AnyReconciler, member: str) -> bool:
     if callable(getattr(Reconciler, member)):
         return overrides(reconciler, member)
-    return getattr(reconciler, member) is not None
+    return getattr(reconciler, member) not in (None, ())
 
 
 def unwatched_children(declaration: Declaration, children: Iterable[GroupVersionKind]) -> set[str]:

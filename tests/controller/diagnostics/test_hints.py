@@ -9,6 +9,7 @@ from tests.widgets import Gadget, install, named
     ("members", "hint"),
     [
         ({"finalizers": ["a.io/b"]}, "did you mean `finalizer`"),
+        ({"former_finalizer": "a.io/b"}, "did you mean `former_finalizers`"),
         ({"resync_period": 60}, "did you mean `resync`"),
         ({"set_up": lambda *_: None}, "did you mean `setup`"),
         ({"finalize": nothing}, "no `finalizer` is named"),
