@@ -9,7 +9,7 @@ from collections.abc import Callable
 from ctrlpy.client import Client
 from ctrlpy.client.awaiting import must_be_awaited
 from ctrlpy.client.sync import takes_async_client
-from ctrlpy.model import Resource
+from ctrlpy.model import Resource, Unstructured
 from ctrlpy.patch import PatchHelper
 from ctrlpy.rest import Invalid, ignore_not_found
 
@@ -50,8 +50,8 @@ async def hold(client: Client, obj: Resource, finalizer: str) -> bool:
             await _save(client, obj, add, finalizer)
         except Invalid:
             # The server takes no new finalizer if the deletion began after `obj` was read.
-            now = await client.live.get(type(obj), obj.name, obj.namespace)
-            if now.deleting:
+            kind = Unstructured.of(obj.gvk.api_version, obj.gvk.kind)
+            if (await client.live.get(kind, obj.name, obj.namespace)).deleting:
                 return False
             raise
         return True

@@ -17,7 +17,13 @@ kind: Secret
 metadata: {name: edge, labels: {example.com/member: "true"}}
 stringData: {kubeconfig: "{}"}
 """
-NO_DATABASE = "    def lifespan(self):\n        raise OSError('no database')\n\n    def setup("
+NO_DATABASE = """\
+    @__import__("contextlib").asynccontextmanager
+    async def lifespan(self):
+        raise OSError("no database")
+        yield
+
+    def setup("""
 
 
 @pytest.mark.parametrize(
@@ -31,7 +37,7 @@ NO_DATABASE = "    def lifespan(self):\n        raise OSError('no database')\n\n
         (WIDGET, STEP, ["--", "--context=prod"], "takes no --context"),
         (WIDGET, STEP, ["--waive=Configmaps"], "did you mean ConfigMap?"),
         (WIDGET, STEP, ["--replay=crash:1:create-pods:1"], "could not be replayed"),
-        (WIDGET, STEP.replace("data:", "date:"), [], ".spec.date"),
+        (WIDGET, STEP.replace("{data:", "{date:"), [], ".spec.date"),
         (WIDGET, STEP.replace("Widget", "Wodget"), [], "does not serve Wodget"),
         (WIDGET, "{apiVersion: v1, kind: Secret, metadata: {name: a}}", [], "hold nothing that"),
         (WIDGET, STEP, ["--", "--member-secrets=fleet"], "runs in every member"),
