@@ -18,7 +18,7 @@ Values = Mapping[Place, Sequence[str]]
 PEM = re.compile(r"-----BEGIN [A-Z ]+-----[^-]+-----END [A-Z ]+-----")
 _PIECE = re.compile(rf"{PEM.pattern}|[\w+/.-]{{8,}}")
 _SHORTEST = 4
-_DIGITS_OF_A_HASH = 8
+DIGITS_OF_A_HASH = 8
 
 
 class _Link(NamedTuple):
@@ -81,5 +81,10 @@ def _pieces(value: str) -> set[str]:
 
 def _encodings(value: str) -> set[str]:
     data = value.encode(errors="surrogateescape")
+    return {base64.b64encode(data).decode(), *short_hashes(data)}
+
+
+def short_hashes(data: bytes) -> set[str]:
+    """How its usual hashes begin, since a label or a name holds only the beginning."""
     hashes = (hashlib.new(name, data, usedforsecurity=False) for name in ("sha256", "sha1", "md5"))
-    return {base64.b64encode(data).decode(), *(h.hexdigest()[:_DIGITS_OF_A_HASH] for h in hashes)}
+    return {each.hexdigest()[:DIGITS_OF_A_HASH] for each in hashes}
