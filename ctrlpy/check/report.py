@@ -1,5 +1,6 @@
 """The result of a check in words. Each finding is a short story."""
 
+import os
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,6 @@ from ctrlpy.check.messages import Key
 from ctrlpy.check.outcomes import Outcome
 from ctrlpy.check.secrecy import Secrecy
 from ctrlpy.check.verdicts import Finding
-from ctrlpy.client.plan import HIDDEN
 from ctrlpy.model.changes import Path
 
 _MOST_DIFFERENCES = 8
@@ -113,11 +113,16 @@ class Report:
         return f"step {stage} ({self.order.steps[stage - 1]})"
 
     def _words(self, difference: Difference, case: Case) -> str:
-        values = [self._values(difference, each) for each in difference.values]
+        shown = [
+            [self.secrecy.show(difference.subject, difference.path, each) for each in side]
+            for side in difference.values
+        ]
+        widest = _WIDEST_VALUE if difference.path else _WIDEST_MESSAGE
+        values = [_listed(side, widest) for side in _from_where_they_differ(shown, widest)]
         history = case.property is Property.HISTORY
         usually = "after all the steps" if history else "in an undisturbed run"
         wording = difference.wording.format(*values, usually=usually)
-        if values == [HIDDEN, HIDDEN]:
+        if len(shown) == 2 and shown[0] == shown[1]:  # They differ only in what is hidden.
             wording = (
                 "has changed"
                 if wording.startswith("changed")
@@ -128,12 +133,6 @@ class Report:
         words += [f"({difference.place})"] if difference.place else []
         return " ".join(filter(None, words))
 
-    def _values(self, difference: Difference, values: Sequence[object]) -> str:
-        widest = _WIDEST_VALUE if difference.path else _WIDEST_MESSAGE
-        shown = [self.secrecy.show(difference.subject, difference.path, each) for each in values]
-        cut = [text[:widest] + "…" * (len(text) > widest) for text in shown[:_MOST_VALUES]]
-        return ", ".join(cut + ["…"] * (len(shown) > _MOST_VALUES)) or "nothing"
-
     def _replay(self, case: Case) -> str:
         order = self.order
         if order.outside is not None:
@@ -143,6 +142,20 @@ class Report:
         words += ["--seed", str(order.seed)] * (order.seed != SEED)
         words += ["--timeout", f"{order.timeout:g}"] * (order.timeout != TIMEOUT)
         return shlex.join([*words, "--", *order.flags] if order.flags else words)
+
+
+def _from_where_they_differ(sides: list[list[str]], widest: int) -> list[list[str]]:
+    """Two long values, such as two versions of a file, often begin the same."""
+    texts = [text for side in sides for text in side]
+    if len(texts) < 2 or max(map(len, texts)) <= widest:
+        return sides
+    start = len(os.path.commonprefix(texts)) - widest // 2  # noqa: RUF071
+    return [[f"…{text[start:]}" for text in side] for side in sides] if start > 0 else sides
+
+
+def _listed(texts: Sequence[str], widest: int) -> str:
+    cut = [text[:widest] + "…" * (len(text) > widest) for text in texts[:_MOST_VALUES]]
+    return ", ".join(cut + ["…"] * (len(texts) > _MOST_VALUES)) or "nothing"
 
 
 def _place(subject: Key, path: Path) -> str:

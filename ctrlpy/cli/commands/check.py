@@ -41,7 +41,7 @@ class _Progress(contextlib.ExitStack):
         if done:
             self._bar.update(1)
         elif total:
-            label = f"Trying {total} case{'s' * (total != 1)}"
+            label = f"Trying {total} disturbed case{'s' * (total != 1)}"
             bar = click.progressbar(length=total, label=label, show_pos=True, file=sys.stderr)
             self._bar = self.enter_context(bar)
 
