@@ -8,6 +8,7 @@ silence.
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import anyio
 
@@ -17,7 +18,7 @@ from ctrlpy.check.differences import Difference, field_name
 from ctrlpy.check.messages import Key, Status
 from ctrlpy.check.observer import Change
 from ctrlpy.check.processes import OperatorProcess
-from ctrlpy.check.states import State, content_of, differ_in_time_only
+from ctrlpy.check.states import WORKLOADS, State, content_of, differ_in_time_only, is_incidental
 from ctrlpy.check.waivers import Waivers
 from ctrlpy.model.changes import Path, changes
 
@@ -35,6 +36,15 @@ class Unsettled(Exception):
 
     def __init__(self, differences: list[Difference]) -> None:
         self.differences = differences
+
+
+class _Edit(NamedTuple):
+    """The path is empty if the object came or went, or if nothing that is compared has changed."""
+
+    key: Key
+    path: Path
+    by_product: bool
+    """Whether it only follows from other edits, as a rollout does."""
 
 
 class Settling:
@@ -60,7 +70,7 @@ class Settling:
         """Raises `Unsettled`. Even a state that meets the goal must have lasted `at_least`."""
         log = self._cluster.observer.changes
         began = active_at = idle_at = time.monotonic()
-        read, edits = len(log), Counter[tuple[Key, Path]]()
+        read, edits = len(log), Counter[_Edit]()
         hastened = 0  # How often the timers were made to ring since the last change.
         ringing = hasten = False
         while True:
@@ -119,7 +129,7 @@ class Settling:
             return max(seconds, self._timeout / 3)
         return seconds
 
-    def _edits(self, new: Iterable[Change], *, times_too: bool) -> Iterator[tuple[Key, Path]]:
+    def _edits(self, new: Iterable[Change], *, times_too: bool) -> Iterator[_Edit]:
         """A pass that ran early may write the time, as it would have done when it was due."""
         for key, old, now in new:
             paths: list[Path] = [()]
@@ -127,25 +137,33 @@ class Settling:
                 paths = [
                     e.path for e in edited if times_too or not differ_in_time_only(e.old, e.new)
                 ]
+            incidental = any(is_incidental(key, obj) for obj in (old, now) if obj)
+            workload = bool(old and now) and (key.group, key.kind) in WORKLOADS
             for path in paths:
                 whole = self._waivers.cover(Property.SETTLES)
                 if whole or not self._waivers.cover(Property.SETTLES, key, field_name(path)):
-                    yield key, path
+                    yield _Edit(
+                        key, path, incidental or (workload and path[:1] in ((), ("status",)))
+                    )
 
 
-def _unsettled(
-    edits: Counter[tuple[Key, Path]], busy: Iterable[str], seconds: float
-) -> list[Difference]:
-    repeated = [(place, count) for place, count in edits.most_common() if count > 2]
-    made = Counter(key._replace(name="") for key, path in edits if not path)
-    found = [
-        Difference(*place, f"keeps changing: {{}} times in {seconds:g} s", [[count]])
-        for place, count in repeated
-    ]
-    found += [
-        Difference(kind, (), f"keeps getting new objects: {{}} in {seconds:g} s", [[count]])
-        for kind, count in made.items()
-        if count > 10 and not repeated
-    ]
+def _unsettled(edits: Counter[_Edit], busy: Iterable[str], seconds: float) -> list[Difference]:
+    """By-products would bury the cause, so they are named only if nothing else keeps changing."""
+    causes = Counter({edit: count for edit, count in edits.items() if not edit.by_product})
+    found = _endless(causes, seconds) or _endless(edits, seconds)
     what = [", ".join(busy) or "the cluster"]
     return found or [Difference(Key(""), (), f"{{}} is still at work after {seconds:g} s", [what])]
+
+
+def _endless(edits: Counter[_Edit], seconds: float) -> list[Difference]:
+    repeated = [
+        Difference(edit.key, edit.path, f"keeps changing: {{}} times in {seconds:g} s", [[count]])
+        for edit, count in edits.most_common()
+        if count > 2
+    ]
+    made = Counter(edit.key._replace(name="") for edit in edits if not edit.path)
+    return repeated or [
+        Difference(kind, (), f"keeps getting new objects: {{}} in {seconds:g} s", [[count]])
+        for kind, count in made.items()
+        if count > 10
+    ]
