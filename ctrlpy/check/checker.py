@@ -17,6 +17,7 @@ from ctrlpy.check.cases import (
     parse_case,
     sampling_order,
 )
+from ctrlpy.check.differences import Difference
 from ctrlpy.check.errors import CheckError
 from ctrlpy.check.outcomes import Outcome
 from ctrlpy.check.processes import Exited
@@ -99,6 +100,7 @@ class _Checker:
     async def _try(self, cases: list[Case], progress: Progress) -> dict[Case, Outcome]:
         order, outcomes = self._report.order, dict[Case, Outcome]()
         deadline = time.monotonic() + order.budget
+        ways: set[frozenset[Difference]] = set()
         progress(0, len(cases))
         for case in sampling_order(cases, order.seed):
             try:
@@ -106,13 +108,9 @@ class _Checker:
             except StepRefused as error:
                 outcomes[case] = Outcome(case, skipped=str(error))
             progress(len(outcomes), len(cases))
-            if self._judge.of_case(outcomes[case]):
+            if finding := self._judge.of_case(outcomes[case]):
                 # Two runs can agree by chance, so each new difference is tried against more.
-                ways = {
-                    frozenset(f.differences)
-                    for f in map(self._judge.of_case, outcomes.values())
-                    if f
-                }
+                ways.add(frozenset(finding.differences))
                 while self._undisturbed_runs < min(3 + len(ways), _MOST_REFERENCES):
                     await self._add_reference()
             if time.monotonic() > deadline:
