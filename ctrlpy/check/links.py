@@ -17,6 +17,8 @@ Values = Mapping[Place, Sequence[str]]
 
 PEM = re.compile(r"-----BEGIN [A-Z ]+-----[^-]+-----END [A-Z ]+-----")
 _PIECE = re.compile(rf"{PEM.pattern}|[\w+/.-]{{8,}}")
+_EXPIRY = re.compile(r"(?<![\w.])[2-9]\d{9}(?:\d{3}){0,3}(?!\w)")
+"""A Unix time that lies years ahead. As a fixed value it could be a size, so `TIME` omits it."""
 _SHORTEST = 4
 DIGITS_OF_A_HASH = 8
 
@@ -75,7 +77,7 @@ def _holds(link: _Link, traces: Sequence[set[str]], copies: Sequence[str]) -> bo
 
 def _pieces(value: str) -> set[str]:
     """Times are left out, since two that are taken apart often agree by chance."""
-    value = TIME.sub(" ", value).strip()
+    value = _EXPIRY.sub(" ", TIME.sub(" ", value)).strip()
     return {value, *_PIECE.findall(value)} if len(value) >= _SHORTEST else set()
 
 

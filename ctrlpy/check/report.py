@@ -88,6 +88,8 @@ class Report:
                     "lose": "this write landed, but failed for the operator:",
                 }[case.fault.action]
             )
+        if case.child and not finding.outcome.child:
+            return "nothing was disturbed yet."
         if case.away_until is not None:
             until = f" to {self._stage(case.away_until)}" * (case.away_until != case.stage)
             return f"the operator was away {'from' if until else 'during'} {stage}{until}."
@@ -102,7 +104,8 @@ class Report:
         if case.property is Property.HISTORY and finding.stage != DELETION:
             return "Afterwards"
         if finding.stage != DELETION and (
-            case.child or (case.property, case.stage) == (Property.RESTART, finding.stage)
+            finding.outcome.child
+            or (case.property, case.stage) == (Property.RESTART, finding.stage)
         ):
             return "Afterwards"
         return f"After {self._stage(finding.stage)}"

@@ -132,6 +132,16 @@ def test_a_time_on_which_two_runs_agree_is_not_fixed_unless_a_step_gives_it(firs
     assert differences(correct, state(config(at=later)), given=str(first)) != []
 
 
+def test_two_expiry_times_that_fell_into_one_second_need_not_agree():
+    seconds = itertools.count(2_114_000_000, 10)
+
+    def certificates(apart=0):
+        until = next(seconds)
+        return state(config(until=str(until)), config("b", until=str(until + apart)))
+
+    assert differences(certificates, certificates(apart=1)) == []
+
+
 def test_generations_depend_on_the_history_but_a_stale_one_counts():
     def widget(generation=3, observed=3, replicas=3):
         status = {"observedGeneration": observed, "appliedGeneration": generation}

@@ -39,3 +39,13 @@ def test_short_values_are_shown_whole():
 def test_values_that_differ_only_in_a_secret_are_not_shown_as_the_same():
     said = words("--password=first", "--password=second", secrets=["first", "second"])
     assert said == "has another value than in an undisturbed run"
+
+
+def test_a_run_that_fails_before_its_child_is_deleted_does_not_blame_the_deletion():
+    case = Case(Property.DRIFT, child=("ConfigMap/default/a", 1))
+    difference = changed(Key("ConfigMap", "", "a"), ("data", "file"), ["a"], ["b"])
+    report = Report(ORDER, Secrecy(), [Finding(case, Outcome(case), 0, [difference])])
+    assert str(report).splitlines()[:2] == [
+        "Drift: nothing was disturbed yet.",
+        "  After the start:",
+    ]
