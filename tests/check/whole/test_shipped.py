@@ -123,6 +123,16 @@ NO_ROLLOUT = [
 ]
 ANTREA_STAYS = [f"clean-up:{kind}/antrea-*" for kind in ("ConfigMap", "DaemonSet", "Deployment")]
 MADE_AT_EACH_START = ["Service/machines"]
+# Gardener's `lastOperation` tells a first operation from a later one.
+LAST_OPERATION = [
+    f"{tried}:{kind}.status.lastOperation.{field}"
+    for tried in ("history", "missed-steps")
+    for kind in ("DNSRecord", "Worker")
+    for field in ("type", "description")
+]
+GARDENER = MADE_AT_EACH_START + LAST_OPERATION
+# Only the next operation brings back what an operation has made.
+SEED_DRIFT = ["drift:NetworkPolicy", "drift:Secret", "drift:ManagedResource"]
 
 
 @pytest.mark.parametrize(
@@ -132,8 +142,8 @@ MADE_AT_EACH_START = ["Service/machines"]
         ("etcd", "etcd", VOLUMES_STAY + NO_ROLLOUT),
         ("nestedcontrolplane", "nestedcontrolplane", VOLUMES_STAY),
         ("antreainstall", "antreainstall", ANTREA_STAYS),
-        ("provider-local", "providerlocal", MADE_AT_EACH_START),
-        ("provider-local", "providerlocal-shoot", MADE_AT_EACH_START),
+        ("provider-local", "providerlocal", GARDENER + SEED_DRIFT),
+        ("provider-local", "providerlocal-shoot", [*GARDENER, "drift"]),
     ],
 )
 def test_a_plugin(plugin, sample, waive, monkeypatch):
