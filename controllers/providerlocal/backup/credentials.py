@@ -8,7 +8,7 @@ from controllers.providerlocal.backup.folder import BackupFolder
 from controllers.providerlocal.contract import ExtensionReconciler
 from controllers.providerlocal.kinds import BackupBucket, BackupEntry
 from controllers.providerlocal.options import ProviderLocalOptions
-from ctrlpy import Builder, Request, RetryError, TerminalError, finalizers
+from ctrlpy import Builder, PatchHelper, Request, RetryError, TerminalError, finalizers
 from ctrlpy.api.core_v1 import Secret
 
 B = TypeVar("B", BackupBucket, BackupEntry)
@@ -46,6 +46,8 @@ class BackupReconciler(ExtensionReconciler[B]):
             for former in _secrets_of(obj) - {key}:
                 await self._release(obj, former)
         obj.metadata.annotations[_HELD] = str(key)
+        # The pass would save it only after `Succeeded`, which a restart does not take up again.
+        await PatchHelper(self.client, obj).patch()
         return secret
 
     async def release_secret(self, obj: B) -> None:

@@ -133,6 +133,16 @@ async def test_a_shared_secret_is_released_by_its_last_user(client, backups, sho
     assert (await fresh(client, other)).metadata.finalizers
 
 
+async def test_the_held_secret_is_on_record_before_the_operation_has_succeeded(
+    client, backups, shoot, recorder
+):
+    await credentials(client, shoot)
+    bucket = await reaches(client, await backup(client, BackupBucket, shoot, shoot), "Create")
+    assert bucket.metadata.annotations["provider-local.ctrlpy/held-secret"] == f"{shoot}/backup"
+    writes = [resource for _, resource in recorder.writes() if "backupbuckets" in resource]
+    assert writes[-1] == "backupbuckets/status"
+
+
 async def test_a_missing_secret_is_an_error_but_blocks_no_cleanup(client, backups, shoot):
     for kind, name, spec in [
         (BackupEntry, f"{shoot}--1", {"bucketName": "one"}),
