@@ -117,7 +117,7 @@ def test_every_example_has_steps():
 
 # Each waiver is for something that the plugin's page states.
 VOLUMES_STAY = ["clean-up:PersistentVolumeClaim"]
-# Etcd restarts a member only if the others answer, and in a sandbox none does.
+# Etcd and NestedEtcd restart a member only if the others answer, and in a sandbox none does.
 NO_ROLLOUT = [
     f"{tried}:{what}" for tried in ("history", "missed-steps") for what in ("Pod", "Etcd.status")
 ]
@@ -140,7 +140,7 @@ SEED_DRIFT = ["drift:NetworkPolicy", "drift:Secret", "drift:ManagedResource"]
     [
         ("clusterset", "clusterset", []),
         ("etcd", "etcd", VOLUMES_STAY + NO_ROLLOUT),
-        ("nestedcontrolplane", "nestedcontrolplane", VOLUMES_STAY),
+        ("nestedcontrolplane", "nestedcontrolplane", [*VOLUMES_STAY, "drift:Pod"]),
         ("antreainstall", "antreainstall", ANTREA_STAYS),
         ("provider-local", "providerlocal", GARDENER + SEED_DRIFT),
         ("provider-local", "providerlocal-shoot", [*GARDENER, "drift"]),
