@@ -15,7 +15,7 @@ from ctrlpy import ApiError, Client
 from ctrlpy.api.core_v1 import Container, Pod, PodSpec
 
 _SECONDS = 15
-_ACTIVE_PEER = re.compile(r'^etcd_network_active_peers\{.*Remote="(\w+)".*\} 1$', re.MULTILINE)
+_ACTIVE_PEER = re.compile(r'^etcd_network_active_peers\{.*Remote="(\w+)".*\} [1-9]', re.MULTILINE)
 
 
 class MemberError(Exception):
@@ -54,8 +54,7 @@ class Gateway:
     async def peers(self, pod: Pod) -> set[str]:
         """The IDs of the members that this one is connected to."""
         async with self._session(pod, metrics=True) as http:
-            metrics = await (await http.get("/metrics")).text()
-        return {str(int(remote, 16)) for remote in _ACTIVE_PEER.findall(metrics)}
+            return active_peers(await (await http.get("/metrics")).text())
 
     async def call(self, pod: Pod, method: str, **request: object) -> dict[str, Any]:
         async with self._session(pod, metrics=False) as http:
@@ -86,6 +85,11 @@ class Gateway:
                     yield http
         except (ApiError, aiohttp.ClientError, OSError) as error:
             raise MemberError(f"{pod.name}: {_cause(error)}") from error
+
+
+def active_peers(metrics: str) -> set[str]:
+    """A member that has joined counts a peer twice, if it spoke to it before it had caught up."""
+    return {str(int(remote, 16)) for remote in _ACTIVE_PEER.findall(metrics)}
 
 
 def _cause(error: Exception) -> str:

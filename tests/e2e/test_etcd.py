@@ -48,7 +48,7 @@ class Scene:
     async def until(self, kind, name, check):
         async def passes():
             obj = await self.get(kind, name)
-            assert check(obj), obj.to_dict().get("status")
+            assert check(obj), json.dumps(obj.to_dict().get("status"))
             return obj
 
         return await eventually(passes, timeout=400, interval=0.25)
