@@ -61,11 +61,8 @@ class PatchHelper:
             raise TypeError(f"owned_conditions takes a list: write [{owned_conditions!r}]")
         if on_conflict not in (None, "merge", "raise"):
             raise ValueError(f'on_conflict is "merge" or "raise", not {on_conflict!r}')
-        try:
-            self._cluster, self._reader, self._writer = backend_of(client)
-        except AttributeError:
-            refuse_blocking(client, "PatchHelper")
-            raise
+        refuse_blocking(client, "PatchHelper")
+        self._cluster, self._reader, self._writer = backend_of(client)
         running = current_pass.get()
         shared = running.baseline if running else None
         if not (shared and shared.obj is obj):

@@ -85,10 +85,10 @@ async def apply(
     if obj.metadata.resource_version:
         reader.require_whole(obj, "apply")
     # What a hub puts into a member is not a child that `owns` could watch.
-    is_local = owner is not None and not identity.is_outside_member(owner, writer.cluster)
-    running = current_pass.get() if is_local else None
-    if owner and running and running.baseline and running.baseline.uid == owner.metadata.uid:
-        running.children.add(gvk)
+    if owner and not identity.is_outside_member(owner, writer.cluster):
+        running = current_pass.get()
+        if running and running.baseline and running.baseline.uid == owner.metadata.uid:
+            running.children.add(gvk)
     resource = await writer.cluster.discovery.resolve(gvk)
     wanted = placed(obj, resource, owner, ownership)
     key = Request(obj.name, wanted["metadata"].get("namespace") or "")
