@@ -7,6 +7,7 @@ import anyio
 
 from ctrlpy.client import Client
 from ctrlpy.client.client import backend_of
+from ctrlpy.client.sync import takes_async_client
 from ctrlpy.model import GroupVersionKind, Resource
 from ctrlpy.rest import ApiResource, KindNotServed
 
@@ -51,6 +52,7 @@ def in_order(objects: Iterable[Resource]) -> list[Resource]:
     return sorted(objects, key=lambda obj: stage(group_kind(obj)))
 
 
+@takes_async_client
 async def apply_all(client: Client, objects: Iterable[Resource], *, namespace: str) -> None:
     """Apply objects in a working order, and keep no record of them.
 
@@ -79,6 +81,7 @@ async def apply_each(
         await wait_until_served(client, crd)
 
 
+@takes_async_client
 async def wait_until_served(client: Client, crd: Resource) -> None:
     """Return once the server serves each version of this CRD; `KindNotServed` after 30 s."""
     data = crd.to_dict()

@@ -21,7 +21,7 @@ from ctrlpy import (
 )
 from ctrlpy.api.coordination_v1 import Lease
 from ctrlpy.api.core_v1 import ConfigMap, Event, Secret
-from ctrlpy.applyset import ApplySet
+from ctrlpy.applyset import ApplySet, apply_all, wait_until_served
 from ctrlpy.cli.offline import offline_config
 from ctrlpy.manager.manager import runtime_of
 from ctrlpy.testing import eventually, eventually_gone
@@ -173,6 +173,8 @@ def test_an_async_hook_is_refused():
         lambda client, obj: PatchHelper(client, obj),
         lambda client, obj: RefManager(client, obj, selector="a=b"),
         lambda client, obj: ApplySet(client, "a", namespace="n"),
+        lambda client, obj: apply_all(client, [obj], namespace="n"),
+        lambda client, obj: wait_until_served(client, obj),
         lambda client, obj: client.run(obj),
     ],
 )
