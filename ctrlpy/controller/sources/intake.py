@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from itertools import chain
 
 import anyio.lowlevel
 
@@ -64,12 +65,15 @@ class Intake:
     async def take_over(self, shards: Collection[int]) -> None:
         """Queue the keys of these shards, which were dropped while others held them."""
         assert self.shards is not None
-        keys = [*(entry.key for entry in self._watch.entries()), *self._missing]
-        for count, key in enumerate(keys, 1):
+        entries, missing = list(self._watch.entries()), list(self._missing)
+        # The first batches are small, so that the first passes need not wait for a large one.
+        pause_at = 25
+        for count, key in enumerate(chain((entry.key for entry in entries), missing), 1):
             if self.shards.number_of(key) in shards:
                 self._missing.pop(key, None)
                 self._queue.add(key, reason="shard taken over", fresh=False)
-            if count % 500 == 0:
+            if count == pause_at:
+                pause_at += min(count, 500)
                 await anyio.lowlevel.checkpoint()
 
     def _enqueue(self, key: Request, change: Change | None) -> None:
