@@ -15,12 +15,13 @@ from ctrlpy.cache.entry import Entry
 from ctrlpy.model import GroupVersionKind, Request
 from ctrlpy.model.changes import FieldChange
 from ctrlpy.telemetry.logs import log_fields
+from ctrlpy.telemetry.tracebacks import SelfExplanatory
 
 _random = random.Random()
 """Our own, because a program may seed the module's."""
 
 
-class LeadershipLost(Exception):
+class LeadershipLost(SelfExplanatory):
     """This replica may no longer act as the leader."""
 
 

@@ -4,11 +4,12 @@ An owner is told by its UID, so a namesake created later inherits nothing.
 """
 
 from ctrlpy.model import GroupVersionKind, OwnerReference, Resource
+from ctrlpy.telemetry.tracebacks import SelfExplanatory
 
 __all__ = ["add", "controller_of", "find", "is_controlled_by", "remove", "set_controller"]
 
 
-class OwnershipError(Exception):
+class OwnershipError(SelfExplanatory):
     """The object cannot belong to this owner."""
 
 

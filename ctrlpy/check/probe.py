@@ -12,13 +12,13 @@ from ctrlpy.check.places import Places
 from ctrlpy.client import Client
 from ctrlpy.controller import RetryError, TerminalError
 from ctrlpy.controller.controller import Controller
-from ctrlpy.controller.failures import leaves
 from ctrlpy.fleet.hub import Hub
 from ctrlpy.manager import Manager
 from ctrlpy.manager.manager import describe, runtime_of
 from ctrlpy.manager.readiness import watch_errors
 from ctrlpy.model import Request
 from ctrlpy.rest import NotFound
+from ctrlpy.telemetry.tracebacks import leaves
 
 _CATCH_UP_SECONDS = 2.0
 

@@ -21,7 +21,7 @@ from ctrlpy.controller.binding import Binding, bind
 from ctrlpy.controller.diagnostics.hints import likely_mistakes, unwatched_children
 from ctrlpy.controller.diagnostics.history import History
 from ctrlpy.controller.diagnostics.hotloops import HotLoops
-from ctrlpy.controller.failures import Outdated, describe_failure, for_event, own_origin
+from ctrlpy.controller.failures import Outdated, for_event, own_origin
 from ctrlpy.controller.passes import Passes
 from ctrlpy.controller.reconciler import (
     AnyReconciler,
@@ -36,6 +36,7 @@ from ctrlpy.controller.tasks import ObjectTasks
 from ctrlpy.events import EventSink
 from ctrlpy.model import GroupVersionKind, Request
 from ctrlpy.telemetry import metrics, tracing
+from ctrlpy.telemetry.tracebacks import describe_failure
 from ctrlpy.usercode.containment import UserCode
 from ctrlpy.workqueue import QueueClosed, WorkItem, WorkQueue
 

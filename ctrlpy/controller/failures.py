@@ -3,20 +3,18 @@
 import re
 import time
 import traceback
-from collections.abc import Iterator
 from contextvars import ContextVar
 
 from ctrlpy.context import LeadershipLost
 from ctrlpy.controller.builder import seconds
 from ctrlpy.controller.reconciler import RetryError, TerminalError
-from ctrlpy.model import DecodeError
-from ctrlpy.owners import OwnershipError
 from ctrlpy.rest import ApiError, Conflict, Forbidden, Unavailable
 from ctrlpy.rest.errors import Unauthorized, origin_of
 from ctrlpy.telemetry import tracebacks
+from ctrlpy.telemetry.tracebacks import SelfExplanatory, is_expected, leaves
 
 
-class PassTimeout(TimeoutError):
+class PassTimeout(TimeoutError, SelfExplanatory):
     """A pass ran past its reconciler's `timeout`."""
 
 
@@ -29,25 +27,8 @@ own_origin: ContextVar[str | None] = ContextVar("own_origin", default=None)
 
 _TRACEBACK_AGAIN = 600.0
 _LONGEST_RETRY_AFTER = 86_400.0
-_SELF_EXPLANATORY = (
-    ApiError,
-    DecodeError,
-    LeadershipLost,
-    OwnershipError,
-    PassTimeout,
-    RetryError,
-    TerminalError,
-)
 _RBAC_REFUSAL = re.compile(r"cannot \w+ resource|attempting to grant RBAC permissions")
 _STORAGE_FAILURE = re.compile(r"etcdserver: |rpc error: ")
-
-
-def describe_failure(error: BaseException) -> str:
-    if isinstance(error, BaseExceptionGroup):
-        return "; ".join(map(describe_failure, error.exceptions))
-    if isinstance(error, _SELF_EXPLANATORY):
-        return tracebacks.text_of(error)
-    return tracebacks.describe_error(error)
 
 
 def for_event(error: BaseException) -> str | None:
@@ -55,7 +36,7 @@ def for_event(error: BaseException) -> str | None:
     causes = [each for each in leaves(error) if not _is_passing(each)]
     texts = (
         tracebacks.text_of(cause)
-        if isinstance(cause, _SELF_EXPLANATORY)
+        if isinstance(cause, SelfExplanatory)
         else f"{type(cause).__name__}; see the operator's log"
         for cause in causes
     )
@@ -76,14 +57,6 @@ def asked_delay(error: BaseException) -> float:
 
 def _is_passing(error: BaseException) -> bool:
     return is_outage(error) or isinstance(error, Conflict | LeadershipLost | Outdated)
-
-
-def leaves(error: BaseException) -> Iterator[BaseException]:
-    if isinstance(error, BaseExceptionGroup):
-        for member in error.exceptions:
-            yield from leaves(member)
-    else:
-        yield error
 
 
 def is_remote(error: BaseException) -> bool:
@@ -120,11 +93,6 @@ def is_terminal(failure: BaseException) -> bool:
     if isinstance(failure, BaseExceptionGroup):
         return all(map(is_terminal, failure.exceptions))
     return isinstance(failure, TerminalError)
-
-
-def is_expected(error: BaseException) -> bool:
-    """Whether its message says it all, so that it needs no traceback."""
-    return all(isinstance(cause, _SELF_EXPLANATORY) for cause in leaves(error))
 
 
 class Tracebacks:

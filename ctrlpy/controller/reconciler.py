@@ -14,6 +14,7 @@ from ctrlpy.events import Events
 from ctrlpy.model import Request, Resource
 from ctrlpy.model.generics import as_written
 from ctrlpy.telemetry.logs import Logger
+from ctrlpy.telemetry.tracebacks import SelfExplanatory
 
 T = TypeVar("T", bound=Resource)
 
@@ -26,7 +27,7 @@ class Result:
     """In seconds if a number. Zero or less means at once."""
 
 
-class RetryError(Exception):
+class RetryError(SelfExplanatory):
     """Fails a pass for an expected reason. It is logged in one line, and the pass is retried."""
 
     delay: float | timedelta | None = None
@@ -42,7 +43,7 @@ class RetryError(Exception):
             self.delay = delay
 
 
-class TerminalError(Exception):
+class TerminalError(SelfExplanatory):
     """Fails a pass without a retry: the next one waits for a change."""
 
 

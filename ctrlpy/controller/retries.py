@@ -9,13 +9,11 @@ from ctrlpy.controller.failures import (
     PassTimeout,
     Tracebacks,
     asked_delay,
-    describe_failure,
     is_denial,
     is_outage,
     is_rbac_refusal,
     is_remote,
     is_terminal,
-    leaves,
 )
 from ctrlpy.controller.reconciler import (
     AnyReconciler,
@@ -23,6 +21,7 @@ from ctrlpy.controller.reconciler import (
 )
 from ctrlpy.model import Request
 from ctrlpy.telemetry import metrics
+from ctrlpy.telemetry.tracebacks import describe_failure, leaves
 from ctrlpy.workqueue import WorkQueue
 
 _OUTAGE_RETRY = 5.0

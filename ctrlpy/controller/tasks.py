@@ -21,13 +21,7 @@ from ctrlpy.client.awaiting import with_all_awaited
 from ctrlpy.client.client import backend_of
 from ctrlpy.controller.builder import ObjectTask, Periodic, seconds
 from ctrlpy.controller.declaration import Declaration
-from ctrlpy.controller.failures import (
-    Tracebacks,
-    asked_delay,
-    describe_failure,
-    for_event,
-    is_terminal,
-)
+from ctrlpy.controller.failures import Tracebacks, asked_delay, for_event, is_terminal
 from ctrlpy.controller.reconciler import RetryError
 from ctrlpy.controller.shards import HeldShard
 from ctrlpy.events import EventSink
@@ -35,6 +29,7 @@ from ctrlpy.model import Request, Resource
 from ctrlpy.patch import PatchHelper
 from ctrlpy.rest import Backoff
 from ctrlpy.telemetry.logs import log_fields
+from ctrlpy.telemetry.tracebacks import describe_failure
 from ctrlpy.usercode.containment import contained
 from ctrlpy.usercode.supervision import supervised
 from ctrlpy.usercode.threads import in_thread

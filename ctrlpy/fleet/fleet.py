@@ -12,7 +12,6 @@ from ctrlpy.client.cluster import Cluster
 from ctrlpy.controller.binding import Binding, bind
 from ctrlpy.controller.controller import Controller
 from ctrlpy.controller.declaration import Declaration, SetupError
-from ctrlpy.controller.failures import describe_failure, is_expected
 from ctrlpy.controller.permissions import Permission
 from ctrlpy.controller.reconciler import AnyReconciler
 from ctrlpy.events import EventSink
@@ -26,6 +25,7 @@ from ctrlpy.fleet.secrets import MemberSecrets
 from ctrlpy.fleet.session import Session, current_session, flush_events
 from ctrlpy.rest import ApiError, Backoff
 from ctrlpy.telemetry.logs import get_logger
+from ctrlpy.telemetry.tracebacks import describe_failure, is_expected
 from ctrlpy.usercode.containment import contained
 from ctrlpy.usercode.supervision import supervised
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from ctrlpy.cache.cache import Cache
 from ctrlpy.controller.controller import Controller
-from ctrlpy.controller.failures import describe_failure
 from ctrlpy.manager.health import Health
 from ctrlpy.manager.replica import Replica
 from ctrlpy.rest import Forbidden
+from ctrlpy.telemetry.tracebacks import describe_failure
 
 
 class NotReady(RuntimeError):

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from ctrlpy.cache.entry import Entry, read_header
 from ctrlpy.controller.controller import Controller
-from ctrlpy.controller.failures import describe_failure
 from ctrlpy.model import Request
+from ctrlpy.telemetry.tracebacks import describe_failure
 from ctrlpy.usercode.containment import UserCode
 
 if TYPE_CHECKING:

@@ -4,10 +4,11 @@ import time
 
 import anyio
 
-from ctrlpy.controller.failures import Tracebacks, describe_failure
+from ctrlpy.controller.failures import Tracebacks
 from ctrlpy.manager.replica import Runnable
 from ctrlpy.rest import Backoff
 from ctrlpy.telemetry.logs import get_logger
+from ctrlpy.telemetry.tracebacks import describe_failure
 from ctrlpy.usercode.containment import contained
 from ctrlpy.usercode.supervision import supervised
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from ctrlpy.model.standins import StandIn, placeholder, stand_in
 from ctrlpy.model.tolerance import Fit, demanded_fit, tolerant_validator
+from ctrlpy.telemetry.tracebacks import SelfExplanatory
 
 M = TypeVar("M", bound=BaseModel)
 Path: TypeAlias = tuple[str | int, ...]
@@ -16,7 +17,7 @@ _MOST_FIELDS_NAMED = 5
 _MOST_READINGS = 64
 
 
-class DecodeError(ValueError):
+class DecodeError(ValueError, SelfExplanatory):
     """An object does not fit its model."""
 
 

@@ -20,12 +20,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from ctrlpy.telemetry.tracebacks import SelfExplanatory
+
 
 class ConfigError(Exception):
     """No cluster is configured, or its configuration cannot be used."""
 
 
-class ApiError(Exception):
+class ApiError(SelfExplanatory):
     """A request failed. A status that has no subclass, such as 405, raises this class itself."""
 
     _origin: str | None = None

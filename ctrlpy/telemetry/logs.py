@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import structlog
 
-from ctrlpy.telemetry.tracebacks import redacted_traceback
+from ctrlpy.telemetry.tracebacks import describe_failure, is_expected, redacted_traceback
 
 Logger = structlog.stdlib.BoundLogger
 LogFormat = Literal["text", "json"]
@@ -49,6 +49,14 @@ def get_logger(name: str, **fields: object) -> Logger:
     """A logger whose lines name the running pass, if there is one."""
     processors: list[structlog.typing.Processor] = [structlog.stdlib.filter_by_level, _to_logging]
     return Logger(logging.getLogger(name), processors, fields)
+
+
+def log_failure(log: Logger, event: str, error: BaseException, **fields: object) -> None:
+    """A warning for an error that explains itself, and a traceback for any other."""
+    if is_expected(error):
+        log.warning(event, error=describe_failure(error), **fields)
+    else:
+        log.error(event, error=describe_failure(error), exc_info=error, **fields)
 
 
 class _Formatter(logging.Formatter):

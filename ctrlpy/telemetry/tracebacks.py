@@ -6,6 +6,28 @@ from collections.abc import Iterator
 from pydantic import ValidationError
 
 
+class SelfExplanatory(Exception):
+    """An error whose message says it all, so that it needs no traceback."""
+
+
+def is_expected(error: BaseException) -> bool:
+    return all(isinstance(cause, SelfExplanatory) for cause in leaves(error))
+
+
+def leaves(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for member in error.exceptions:
+            yield from leaves(member)
+    else:
+        yield error
+
+
+def describe_failure(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(map(describe_failure, error.exceptions))
+    return text_of(error) if isinstance(error, SelfExplanatory) else describe_error(error)
+
+
 def describe_error(error: BaseException) -> str:
     if isinstance(error, ValidationError):
         faults = (

@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 
 import anyio
 
-from ctrlpy.telemetry.logs import get_logger
+from ctrlpy.telemetry.logs import get_logger, log_failure
 from ctrlpy.usercode.threads import Threads, current_threads
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ async def supervised(
     except asyncio.CancelledError:
         if not running.task.done():
             await running.cancel()
-            running.log_failure()
+        running.report_failure()
         raise
     finally:
         await running.wait_for_threads()
@@ -86,9 +86,10 @@ class _Call(Generic[T]):
         self.task.result()
         return self._results[0]
 
-    def log_failure(self) -> None:
+    def report_failure(self) -> None:
+        """The caller was cancelled, so nobody else will hear that the call has failed."""
         if not self.task.cancelled() and (error := self.task.exception()) is not None:
-            log.error("its clean-up failed", task=self.task.get_name(), exc_info=error)
+            log_failure(log, "a cancelled task failed", error, task=self.task.get_name())
 
     async def wait(self, timeout: float | None) -> bool:
         """Like `asyncio.wait`, which would cost a tenth of a pass that has nothing to do."""

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from ctrlpy.telemetry.logs import get_logger
+from ctrlpy.telemetry.logs import get_logger, log_failure
 
 T = TypeVar("T")
 log = get_logger(__name__)
@@ -53,9 +53,9 @@ class _Job:
             return None
         try:
             return self._function(*arguments)
-        except Exception:
+        except Exception as error:
             if self.future.cancelled():
-                log.exception("a thread failed after its caller was cancelled")
+                log_failure(log, "a thread failed after its caller was cancelled", error)
             raise
         finally:
             with contextlib.suppress(RuntimeError):  # The loop has been closed.

@@ -12,13 +12,13 @@ import msgspec
 
 from ctrlpy.api.authentication_v1 import UserInfo
 from ctrlpy.client.awaiting import with_all_awaited
-from ctrlpy.controller.failures import describe_failure
 from ctrlpy.model import DecodeError, GroupVersionKind, Request, Resource, mergepatch
 from ctrlpy.model.decoding import misfits
 from ctrlpy.model.tolerance import Fit, tolerating
 from ctrlpy.patch.generations import spec_of
 from ctrlpy.rest import ApiError
 from ctrlpy.telemetry import metrics
+from ctrlpy.telemetry.tracebacks import describe_failure
 from ctrlpy.usercode.containment import contained
 from ctrlpy.usercode.supervision import supervised
 from ctrlpy.webhook import jsonpatch, ratcheting

@@ -19,12 +19,12 @@ from ctrlpy.cache.signal import Signal
 from ctrlpy.client import Client
 from ctrlpy.client.cluster import Cluster
 from ctrlpy.controller.declaration import SetupError
-from ctrlpy.controller.failures import describe_failure
 from ctrlpy.controller.permissions import Permission
 from ctrlpy.model import Request, Resource
 from ctrlpy.rest import Backoff
 from ctrlpy.telemetry import metrics
 from ctrlpy.telemetry.logs import get_logger
+from ctrlpy.telemetry.tracebacks import describe_failure
 from ctrlpy.webhook import barrier, configuration
 from ctrlpy.webhook.declaration import DeclaredWebhook, declare, path_of
 from ctrlpy.webhook.gate import Gate

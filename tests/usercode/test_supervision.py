@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -6,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import anyio
 import pytest
 
+from ctrlpy import LeadershipLost, NotFound
 from ctrlpy.testing import eventually
 from ctrlpy.usercode import supervision
 from ctrlpy.usercode.supervision import TimedOut, supervised
@@ -149,3 +151,55 @@ async def test_a_thread_that_is_left_running_on_purpose_is_not_waited_for():
     assert not running.done()
     release.set()
     await running
+
+
+@pytest.mark.parametrize("failed_already", [True, False])
+@pytest.mark.parametrize(
+    ("error", "traceback"),
+    [
+        (KeyError, True),
+        (LeadershipLost, False),
+        (lambda text: ExceptionGroup("", [LeadershipLost(text), NotFound("gone")]), False),
+    ],
+)
+async def test_a_failure_that_meets_a_cancellation_is_logged_once_and_traced_only_if_a_surprise(
+    error, traceback, failed_already, caplog
+):
+    async def fail():
+        try:
+            if not failed_already:
+                caller.cancel()
+                await asyncio.Future()
+            asyncio.get_running_loop().call_soon(caller.cancel)
+        finally:
+            raise error("the cause")
+
+    caller = asyncio.create_task(supervised(fail, name="t"))
+    await asyncio.wait([caller])
+    assert caller.cancelled()
+    caller = None
+    gc.collect()
+    assert [record.name for record in caplog.records] == [supervision.__name__]
+    assert bool(caplog.records[0].exc_info) == traceback
+    assert "the cause" in caplog.text
+
+
+@pytest.mark.parametrize(("error", "traceback"), [(KeyError, True), (LeadershipLost, False)])
+async def test_an_abandoned_threads_failure_is_traced_only_if_a_surprise(error, traceback, caplog):
+    loop, cancelled = asyncio.get_running_loop(), threading.Event()
+
+    def fail():
+        loop.call_soon_threadsafe(caller.cancel)
+        cancelled.wait()
+        raise error("the cause")
+
+    async def call():
+        try:
+            await asyncio.to_thread(fail)
+        finally:
+            cancelled.set()
+
+    caller = asyncio.create_task(supervised(call, name="t"))
+    await asyncio.wait([caller])
+    (record,) = [record for record in caplog.records if "the cause" in record.getMessage()]
+    assert bool(record.exc_info) == traceback

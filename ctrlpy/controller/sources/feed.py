@@ -15,7 +15,6 @@ from ctrlpy.controller.builder import Relation, Source, Trigger
 from ctrlpy.controller.causes import cause_of
 from ctrlpy.controller.declaration import Declaration
 from ctrlpy.controller.diagnostics.history import History
-from ctrlpy.controller.failures import describe_failure
 from ctrlpy.controller.reconciler import overrides
 from ctrlpy.controller.sources import routing
 from ctrlpy.controller.sources.references import Referrers
@@ -23,6 +22,7 @@ from ctrlpy.model import MetadataOnly, Request
 from ctrlpy.ownership import ByAnnotations, annotated_owner
 from ctrlpy.rest import ApiError, Backoff
 from ctrlpy.telemetry.logs import Logger
+from ctrlpy.telemetry.tracebacks import describe_failure
 from ctrlpy.usercode.containment import contained
 from ctrlpy.usercode.supervision import supervised
 

@@ -10,10 +10,10 @@ import msgspec
 from ctrlpy.cache.cache import Cache
 from ctrlpy.cache.watch import Watch
 from ctrlpy.controller.controller import Controller
-from ctrlpy.controller.failures import describe_failure
 from ctrlpy.manager.replica import Replica
 from ctrlpy.manager.report import held_by
 from ctrlpy.model import Request
+from ctrlpy.telemetry.tracebacks import describe_failure
 
 if TYPE_CHECKING:
     from ctrlpy.fleet.fleet import Fleet
