@@ -46,11 +46,19 @@ class LoopAccess:
     def enter(self, make: Callable[[], AbstractAsyncContextManager[R]]) -> Iterator[R]:
         """One task on the loop stays inside the context for as long as the thread does."""
         entered, leave = Future[R](), Future[None]()
+        failure: Exception | None = None
 
         async def hold() -> None:
-            async with make() as value:
-                entered.set_result(value)
-                await asyncio.shield(asyncio.wrap_future(leave))
+            try:
+                async with make() as value:
+                    entered.set_result(value)
+                    await asyncio.shield(asyncio.wrap_future(leave))
+                    if failure is not None:
+                        raise failure
+            except Exception as error:
+                # The thread raises its own.
+                if error is not failure:
+                    raise
 
         holding = self._submit(hold)
         try:
@@ -58,6 +66,9 @@ class LoopAccess:
             wait(either, return_when=FIRST_COMPLETED)
             if entered.done():
                 yield entered.result()
+        except Exception as error:
+            failure = error
+            raise
         finally:
             leave.set_result(None)
             # A broken context explains whatever the block has raised because of it.
@@ -72,7 +83,8 @@ class LoopAccess:
         if self._loop is None or self._thread == threading.get_ident():
             raise RuntimeError(
                 "the blocking client works only in a thread, while the manager runs: use it in "
-                "the hooks of a SyncReconciler, not in `setup`, a predicate or an async function"
+                "the hooks of a SyncReconciler, not in `setup`, a predicate, an async function or "
+                "a callback such as `on_line`"
             )
         return asyncio.run_coroutine_threadsafe(guarded(), self._loop)
 

@@ -1,8 +1,9 @@
+import asyncio
 import inspect
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 
 import pytest
 
@@ -23,6 +24,7 @@ from ctrlpy.api.coordination_v1 import Lease
 from ctrlpy.api.core_v1 import ConfigMap, Event, Secret
 from ctrlpy.applyset import ApplySet, apply_all, wait_until_served
 from ctrlpy.cli.offline import offline_config
+from ctrlpy.client.sync import LoopAccess
 from ctrlpy.manager.manager import runtime_of
 from ctrlpy.testing import eventually, eventually_gone
 from tests.widgets import Gadget, named
@@ -192,3 +194,28 @@ def test_a_lifespan_without_yield_is_answered_with_the_blocking_form(caplog):
 
     Manager(Unyielding(), config=offline_config())
     assert "`@contextmanager def lifespan(self)`" in caplog.text
+
+
+@pytest.mark.parametrize("explained", [False, True])
+async def test_a_blocking_context_shows_the_blocks_failure_to_the_async_one(explained):
+    (access := LoopAccess()).open()
+    failure, seen = ValueError(), []
+
+    @asynccontextmanager
+    async def context():
+        try:
+            yield
+        except ValueError as error:
+            seen.append(error)
+            if explained:
+                raise KeyError from error
+            raise
+
+    def block():
+        with access.enter(context):
+            raise failure
+
+    with pytest.raises(KeyError if explained else ValueError) as raised:
+        await asyncio.to_thread(block)
+    assert seen == [failure]
+    assert (raised.value.__cause__ if explained else raised.value) is failure

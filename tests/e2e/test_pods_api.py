@@ -11,9 +11,10 @@ import yaml
 
 import ctrlpy
 from checks.node.base_images import PYTHON
-from ctrlpy import Client, Config, ExecError, Reconciler, Timers, workloads
+from ctrlpy import Client, Config, ExecError, Reconciler, SyncClient, Timers, workloads
 from ctrlpy.api.batch_v1 import Job
 from ctrlpy.api.core_v1 import ConfigMap, Pod
+from ctrlpy.client.sync import LoopAccess
 from ctrlpy.context import write_guard
 from ctrlpy.testing import eventually
 from tests.e2e.pods import pod
@@ -249,6 +250,18 @@ async def test_a_closed_port_is_named_as_the_cause(client, shell):
         async with client.port_forward(shell, CLOSED) as address:
             await echoed(address, b"hello")
     assert isinstance(raised.value.__cause__, ConnectionError)
+
+
+async def test_the_blocking_client_names_a_closed_port_too(client, shell):
+    (access := LoopAccess()).open()
+
+    def connect():
+        with SyncClient(client, access).port_forward(shell, CLOSED) as (host, port):
+            urllib.request.urlopen(f"http://{host}:{port}/").close()
+
+    with pytest.raises(ctrlpy.ConnectionFailed, match=f"port {CLOSED} of Pod .*refused") as raised:
+        await asyncio.to_thread(connect)
+    assert isinstance(raised.value.__cause__, OSError)
 
 
 async def test_an_open_connection_carries_nothing_once_the_lease_is_lost(client, server):
