@@ -53,7 +53,10 @@ def lifespan_of(part: Any, manager: object) -> Lifespan | None:
         return Lifespan(part.name, binding(method, manager))
     blocking = isinstance(part, SyncReconciler)
     form = "@contextmanager def" if blocking else "@asynccontextmanager async def"
-    hint = f"to use it, write `{form} lifespan(self)` with a `yield`"
+    hint = (
+        f"to use it, write `{form} lifespan(self)` with a `yield`; if it returns a context "
+        "manager, say so in its return annotation"
+    )
     log.warning("`lifespan` is not entered", part=part.name, hint=hint)
     return None
 
@@ -79,6 +82,8 @@ class Lifespans:
 
     def __init__(self, lifespans: Sequence[Lifespan]) -> None:
         self.entered = False
+        self.task: asyncio.Task[Any] | None = None
+        """The task in which their code runs."""
         self._lifespans = lifespans
         self._state = Signal()
         self._leaving = asyncio.Event()
@@ -102,10 +107,9 @@ class Lifespans:
         self._scope.deadline = anyio.current_time() + _LEAVING_SECONDS * self.entered
         with anyio.CancelScope(shield=True):
             await self._state.until(lambda: self._ended)
-        if self.entered and self._scope.cancelled_caught:
-            log.warning("cancelled a lifespan that was slow to end", after=_LEAVING_SECONDS)
 
     async def _hold(self) -> None:
+        self.task = asyncio.current_task()
         async with AsyncExitStack() as stack:
             for lifespan in self._lifespans:
                 await _enter(stack, lifespan, self._leaving)
@@ -131,8 +135,12 @@ async def _enter(stack: AsyncExitStack, lifespan: Lifespan, leaving: asyncio.Eve
         # But a task group inside this one needs to see the cancellation that it has caused.
         if isinstance(error, asyncio.CancelledError) and not leaving.is_set():
             await context.__aexit__(type(error), error, error.__traceback__)
-        else:
+            return
+        try:
             await context.__aexit__(None, None, None)
+        except asyncio.CancelledError:
+            log.warning("cancelled a lifespan that was slow to end", of=lifespan.owner)
+            raise
 
     stack.push_async_exit(leave)
 

@@ -5,6 +5,7 @@ and then, once this replica leads, all else. Stopping is the reverse. Passes dra
 and the Lease are still kept up, and the Lease is released last.
 """
 
+import asyncio
 import functools
 import math
 import time
@@ -57,6 +58,7 @@ class Runtime:
         self.loop_accesses: list[LoopAccess] = []
         self.addresses: dict[str, str] = {}
         self._health = health
+        self._lifespans: Lifespans | None = None
         self._state = Signal()
         self._entered = self._started = self._stopping = False
 
@@ -117,7 +119,7 @@ class Runtime:
 
     async def _work_within_lifespans(self, background: TaskGroup, spec: OperatorSpec) -> None:
         """A lifespan may read the cache. A replica whose lifespan hangs must not hold the Lease."""
-        lifespans = Lifespans(self.lifespans)
+        lifespans = self._lifespans = Lifespans(self.lifespans)
         background.start_soon(lifespans.run)
         try:
             async with anyio.create_task_group() as starting:
@@ -179,6 +181,8 @@ class Runtime:
         self._state.notify()
 
     async def wait_started(self) -> None:
+        if self._lifespans and self._lifespans.task is asyncio.current_task():
+            return  # The start waits for this caller, who has the client and the endpoints already.
         await self._state.until(lambda: self._started or self._stopping)
         self._require_running()
 

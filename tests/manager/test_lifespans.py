@@ -1,4 +1,5 @@
 import asyncio
+import re
 import subprocess
 import sys
 import threading
@@ -11,6 +12,7 @@ import pytest
 from ctrlpy import Config, Manager, Plugin, Reconciler, SyncReconciler
 from ctrlpy.api.coordination_v1 import Lease
 from ctrlpy.api.core_v1 import ConfigMap
+from ctrlpy.manager import lifespans
 from ctrlpy.manager.manager import describe
 from ctrlpy.telemetry import metrics
 from ctrlpy.testing import Operator, eventually
@@ -172,6 +174,36 @@ async def test_a_failure_ends_the_manager_and_leaves_the_earlier_ones(operate, c
         await operate(Broken(), lifespan=logged(log, "operator"))
     assert log == ["enter operator", "leave operator"]
     assert "a lifespan failed to start of=broken" in caplog.text
+
+
+async def test_it_may_wait_for_the_start_that_waits_for_it(operate, namespace):
+    found = []
+
+    async def lifespan(manager):
+        await manager.wait_started()
+        found.append(await manager.client.find(ConfigMap, "absent", namespace))
+        yield
+
+    async with asyncio.timeout(30):
+        await operate(Scripted(), lifespan=lifespan)
+    assert found == [None]
+
+
+async def test_one_that_is_slow_to_end_is_named_and_the_others_are_left(
+    sandbox, monkeypatch, caplog
+):
+    monkeypatch.setattr(lifespans, "_LEAVING_SECONDS", 0.05)
+    log = []
+
+    class Slow(Scripted):
+        async def lifespan(self):
+            yield
+            await asyncio.Future()
+
+    async with Operator(sandbox, Slow(), lifespan=logged(log, "operator")):
+        pass
+    assert log == ["enter operator", "leave operator"]
+    assert re.findall(r"slow to end of=(\w+)", caplog.text) == ["slow"]
 
 
 async def test_a_failing_task_inside_it_ends_the_manager(operate):
