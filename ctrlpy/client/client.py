@@ -299,7 +299,7 @@ class Client(ReadOnlyClient):
         timestamps: bool = False,
         on_line: Callable[[str], object] | None = None,
         max_bytes: int = MAX_BYTES,
-        timeout: float | None = None,
+        timeout: float | timedelta | None = None,
     ) -> str:
         """A container's log. If `pod` has a UID and was replaced, raises `NotFound`.
 
@@ -337,7 +337,7 @@ class Client(ReadOnlyClient):
         on_stdout: Callable[[bytes], object] | None = None,
         on_stderr: Callable[[bytes], object] | None = None,
         max_bytes: int = MAX_BYTES,
-        timeout: float | None = None,
+        timeout: float | timedelta | None = None,
     ) -> ExecResult:
         """Run a command in a container, with no shell. It counts as a write.
 

@@ -14,6 +14,7 @@ from ctrlpy.cache.dropping import FieldPath, droppable
 from ctrlpy.cache.watch import WatchScope
 from ctrlpy.controller.permissions import Permission, Verb, VerbList
 from ctrlpy.model import GroupVersionKind, Labels, MetadataOnly, Request, Resource, Selector
+from ctrlpy.model.duration import seconds
 from ctrlpy.model.resource import gvk_of
 from ctrlpy.ownership import ByReference, Ownership
 
@@ -28,14 +29,6 @@ References: TypeAlias = NamesOf[Any]
 IndexFunction: TypeAlias = Callable[[Any], Iterable[Hashable]]
 ObjectTask: TypeAlias = Callable[[Any, Callable[[], None]], Awaitable[object]]
 Source: TypeAlias = Callable[[Callable[[Request], None]], Awaitable[None]]
-
-
-def seconds(duration: float | timedelta) -> float:
-    try:
-        return duration.total_seconds() if isinstance(duration, timedelta) else float(duration)
-    except ValueError:
-        advice = f"give seconds, a timedelta or ctrlpy.Duration({duration!r})"
-        raise ValueError(f"{duration!r} is not a length of time: {advice}") from None
 
 
 class Relation(enum.Enum):

@@ -17,11 +17,11 @@ from ctrlpy.controller.builder import (
     Periodic,
     Source,
     Trigger,
-    seconds,
 )
 from ctrlpy.controller.permissions import Permission
 from ctrlpy.controller.reconciler import AnyReconciler, ReconcilerBase, SyncReconciler, overrides
 from ctrlpy.model import Resource
+from ctrlpy.model.duration import seconds
 from ctrlpy.model.generics import type_arguments
 from ctrlpy.usercode.threads import in_thread
 

@@ -6,8 +6,8 @@ import traceback
 from contextvars import ContextVar
 
 from ctrlpy.context import LeadershipLost
-from ctrlpy.controller.builder import seconds
 from ctrlpy.controller.reconciler import RetryError, TerminalError
+from ctrlpy.model.duration import seconds
 from ctrlpy.rest import ApiError, Conflict, Forbidden, Unavailable
 from ctrlpy.rest.errors import Unauthorized, origin_of
 from ctrlpy.telemetry import tracebacks

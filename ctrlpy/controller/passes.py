@@ -14,7 +14,6 @@ from ctrlpy.client import Client
 from ctrlpy.client.awaiting import with_all_awaited
 from ctrlpy.client.client import backend_of
 from ctrlpy.context import Pass
-from ctrlpy.controller.builder import seconds
 from ctrlpy.controller.declaration import Declaration
 from ctrlpy.controller.failures import Outdated, PassTimeout, for_event, is_terminal
 from ctrlpy.controller.reconciler import (
@@ -26,6 +25,7 @@ from ctrlpy.controller.reconciler import (
 )
 from ctrlpy.events import EventSink
 from ctrlpy.model import DecodeError, Request, Resource
+from ctrlpy.model.duration import seconds
 from ctrlpy.model.tolerance import Fit
 from ctrlpy.patch import PatchHelper
 from ctrlpy.rest import Conflict, KindNotServed, NotFound, Unavailable

@@ -7,11 +7,12 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
 
 from ctrlpy.client import Client, SyncClient
-from ctrlpy.controller.builder import Builder, seconds
+from ctrlpy.controller.builder import Builder
 from ctrlpy.controller.naming import give_name, keep_inherited
 from ctrlpy.controller.summary import summarize
 from ctrlpy.events import Events
 from ctrlpy.model import Request, Resource
+from ctrlpy.model.duration import seconds
 from ctrlpy.model.generics import as_written
 from ctrlpy.telemetry.logs import Logger
 from ctrlpy.telemetry.tracebacks import SelfExplanatory

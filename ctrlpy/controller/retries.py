@@ -3,7 +3,6 @@
 import random
 from typing import NamedTuple
 
-from ctrlpy.controller.builder import seconds
 from ctrlpy.controller.failures import (
     Outdated,
     PassTimeout,
@@ -20,6 +19,7 @@ from ctrlpy.controller.reconciler import (
     Result,
 )
 from ctrlpy.model import Request
+from ctrlpy.model.duration import seconds
 from ctrlpy.telemetry import metrics
 from ctrlpy.telemetry.tracebacks import describe_failure, leaves
 from ctrlpy.workqueue import WorkQueue

@@ -19,13 +19,14 @@ from ctrlpy.cache.watch import Watch
 from ctrlpy.client import Client
 from ctrlpy.client.awaiting import with_all_awaited
 from ctrlpy.client.client import backend_of
-from ctrlpy.controller.builder import ObjectTask, Periodic, seconds
+from ctrlpy.controller.builder import ObjectTask, Periodic
 from ctrlpy.controller.declaration import Declaration
 from ctrlpy.controller.failures import Tracebacks, asked_delay, for_event, is_terminal
 from ctrlpy.controller.reconciler import RetryError
 from ctrlpy.controller.shards import HeldShard
 from ctrlpy.events import EventSink
 from ctrlpy.model import Request, Resource
+from ctrlpy.model.duration import seconds
 from ctrlpy.patch import PatchHelper
 from ctrlpy.rest import Backoff
 from ctrlpy.telemetry.logs import log_fields

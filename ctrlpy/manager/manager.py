@@ -19,7 +19,7 @@ from ctrlpy.client.plan import Plan, PlannedWrite, planning
 from ctrlpy.client.traced import connection_to
 from ctrlpy.controller import Reconciler, SyncReconciler
 from ctrlpy.controller.binding import Binding
-from ctrlpy.controller.builder import Kinds, seconds
+from ctrlpy.controller.builder import Kinds
 from ctrlpy.controller.controller import Controller
 from ctrlpy.controller.declaration import SetupError
 from ctrlpy.controller.naming import keep_inherited
@@ -38,6 +38,7 @@ from ctrlpy.manager.sharding.shards import MOST_SHARDS
 from ctrlpy.manager.spec import OperatorSpec
 from ctrlpy.manager.switches import Switches
 from ctrlpy.model import Labels, Request, Resource, Selector
+from ctrlpy.model.duration import seconds
 from ctrlpy.model.encoding import encode_value
 from ctrlpy.model.generics import type_argument
 from ctrlpy.rest import Config

@@ -90,3 +90,14 @@ def _spelt(microseconds: int) -> str:
 def _decimal(number: int, places: int) -> str:
     whole, fraction = divmod(number, 10**places)
     return f"{whole}.{fraction:0{places}}".rstrip("0").rstrip(".")
+
+
+def seconds(duration: float | timedelta) -> float:
+    try:
+        return duration.total_seconds() if isinstance(duration, timedelta) else float(duration)
+    except ValueError:
+        advice = f"give seconds, a timedelta or ctrlpy.Duration({duration!r})"
+        raise ValueError(f"{duration!r} is not a length of time: {advice}") from None
+    except TypeError:
+        advice = "give seconds or a timedelta"
+        raise TypeError(f"{duration!r} is not a length of time: {advice}") from None

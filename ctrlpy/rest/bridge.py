@@ -1,11 +1,13 @@
 """kubernetes-asyncio's client on our credentials."""
 
 import asyncio
+import functools
 import importlib
 import re
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
 from contextlib import asynccontextmanager
+from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 import aiohttp
@@ -29,6 +31,13 @@ class UpgradeRefused(aiohttp.WSServerHandshakeError):
     body = b""
 
 
+async def load_kubernetes_asyncio() -> None:
+    """In a thread, because the import takes long enough to cost a leader its Lease."""
+    load = functools.partial(importlib.import_module, "kubernetes_asyncio.stream")
+    # Outside the caller's context, so that a cancelled pass does not wait for it as for its own.
+    await Context().run(asyncio.get_running_loop().run_in_executor, None, load)
+
+
 @asynccontextmanager
 async def open_api_client(
     cluster: Endpoint,
@@ -39,11 +48,11 @@ async def open_api_client(
     before_send: Callable[[], None] | None,
 ) -> AsyncIterator["ApiClient"]:
     """Their client, with our session in place of its own."""
-    # The import takes long enough to cost a leader its Lease.
-    stream = await asyncio.to_thread(importlib.import_module, "kubernetes_asyncio.stream")
+    await load_kubernetes_asyncio()
     from kubernetes_asyncio.client import ApiClient, Configuration
+    from kubernetes_asyncio.stream import WsApiClient
 
-    client_class = stream.WsApiClient if websocket else ApiClient
+    client_class = WsApiClient if websocket else ApiClient
     client: Any = client_class(Configuration(host=cluster.server))
     async with client:
         await client.rest_client.close()

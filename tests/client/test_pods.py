@@ -1,5 +1,12 @@
 """What logs, exec and port-forwarding refuse. tests/e2e/test_pods_api.py has the containers."""
 
+import asyncio
+import threading
+import time
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+
+import anyio
 import pytest
 
 import ctrlpy
@@ -7,6 +14,8 @@ from ctrlpy import Reconciler
 from ctrlpy.api.core_v1 import ConfigMap, Pod, ServiceAccount
 from ctrlpy.client.plan import Plan, planning
 from ctrlpy.context import write_guard
+from ctrlpy.rest import bridge
+from ctrlpy.usercode.supervision import supervised
 from tests.widgets import named
 
 
@@ -113,6 +122,8 @@ async def test_wrong_arguments_are_explained(client, pod):
         await client.exec(pod, ["cat"], stdin=3)
     with pytest.raises(TypeError, match="plain `def`"):
         await client.logs(pod, on_line=logs)
+    with pytest.raises(TypeError, match="not a length of time"):
+        await client.logs(pod, since=datetime.now(UTC))
     with pytest.raises(TypeError, match="not a Pod"):
         await client.logs(named(ConfigMap, "a", "b"))
     with pytest.raises(ValueError, match="namespace"):
@@ -120,3 +131,37 @@ async def test_wrong_arguments_are_explained(client, pod):
     with pytest.raises(ValueError, match="from 1 to 65535"):
         async with client.port_forward(pod, "http"):
             pass
+
+
+async def test_a_length_of_time_may_be_a_timedelta_or_zero(client, pod):
+    assert await client.logs(pod, since=timedelta(0), timeout=timedelta(minutes=1)) == ""
+    with pytest.raises(TimeoutError, match="within 0 s"):
+        await client.exec(pod, ["true"], timeout=timedelta(0))
+
+
+async def test_the_first_calls_import_is_outside_its_timeout(client, pod, monkeypatch):
+    imported = []
+
+    def slowly(name):
+        time.sleep(0.1)
+        imported.append(name)
+
+    monkeypatch.setattr(bridge, "importlib", SimpleNamespace(import_module=slowly))
+    with pytest.raises(TimeoutError):
+        await client.logs(pod, timeout=0)
+    assert imported
+
+
+async def test_a_cancelled_pass_does_not_wait_for_that_import(client, pod, monkeypatch):
+    loop, release, imported = asyncio.get_running_loop(), threading.Event(), []
+
+    def slowly(name):
+        loop.call_soon_threadsafe(scope.cancel)
+        release.wait(10)
+        imported.append(name)
+
+    monkeypatch.setattr(bridge, "importlib", SimpleNamespace(import_module=slowly))
+    with anyio.CancelScope() as scope:
+        await supervised(lambda: client.logs(pod), name="pass")
+    assert not imported
+    release.set()

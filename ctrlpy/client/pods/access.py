@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from datetime import timedelta
 
 import msgspec
 
@@ -12,7 +13,9 @@ from ctrlpy.client.cluster import Cluster
 from ctrlpy.client.plan import plan_in_force
 from ctrlpy.context import write_guard
 from ctrlpy.model import Resource
+from ctrlpy.model.duration import seconds
 from ctrlpy.rest import NotFound
+from ctrlpy.rest.bridge import load_kubernetes_asyncio
 
 MAX_BYTES = 16 << 20
 
@@ -60,14 +63,19 @@ class PodAccess:
             )
 
     @asynccontextmanager
-    async def within(self, timeout: float | None, remark: str = "") -> AsyncIterator[None]:
+    async def within(
+        self, timeout: float | timedelta | None, remark: str = ""
+    ) -> AsyncIterator[None]:
+        limit = None if timeout is None else seconds(timeout)
+        # The first call's import must not use up its time.
+        await load_kubernetes_asyncio()
         try:
-            async with asyncio.timeout(timeout) as scope:
+            async with asyncio.timeout(limit) as scope:
                 yield
         except TimeoutError:
             if not scope.expired():
                 raise
-            raise TimeoutError(f"{self.action}: not done within {timeout:g} s{remark}") from None
+            raise TimeoutError(f"{self.action}: not done within {limit:g} s{remark}") from None
 
     def require_plain(self, **callbacks: Callable[..., object] | None) -> None:
         for name, callback in callbacks.items():

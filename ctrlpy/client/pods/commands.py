@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 import msgspec
 
@@ -57,7 +58,7 @@ async def execute(
     on_stdout: Callable[[bytes], object] | None,
     on_stderr: Callable[[bytes], object] | None,
     max_bytes: int,
-    timeout: float | None,
+    timeout: float | timedelta | None,
 ) -> ExecResult:
     if isinstance(command, str) or not command or not all(isinstance(w, str) for w in command):
         raise TypeError(

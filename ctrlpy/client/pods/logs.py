@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 from ctrlpy.client.pods.access import PodAccess
+from ctrlpy.model.duration import seconds
 from ctrlpy.rest import TooLarge
 from ctrlpy.rest.pod_streams import read_log
 
@@ -17,13 +18,13 @@ async def logs(
     since: float | timedelta | None,
     on_line: Callable[[str], object] | None,
     max_bytes: int,
-    timeout: float | None,
+    timeout: float | timedelta | None,
 ) -> str:
     pod.require_plain(on_line=on_line)
     options = {**pod.address, **options}
     if since is not None:
-        seconds = since.total_seconds() if isinstance(since, timedelta) else since
-        options["since_seconds"] = math.ceil(seconds)
+        # The server refuses 0.
+        options["since_seconds"] = math.ceil(seconds(since)) or 1
     held = bytearray()
 
     def take(chunk: bytes) -> None:
