@@ -94,6 +94,12 @@ def dump(sandbox: Sandbox) -> Stored:
     return {key: json.loads(text) for key, text in _texts(sandbox).items()}
 
 
+async def dump_of_new(sandbox: Sandbox, client: Client) -> Stored:
+    """What any cluster has. The API server makes its own Service a moment after it is ready."""
+    await eventually(lambda: client.find(Service, "kubernetes", "default"))
+    return dump(sandbox)
+
+
 def restore(sandbox: Sandbox, fixture: Path) -> Stored:
     """Put a fixture into etcd, and return its objects."""
     captured = json.loads(lzma.decompress(fixture.read_bytes()))
@@ -147,11 +153,11 @@ def _ageless_certificates() -> Iterator[None]:
 
 async def _capture(sandbox: Sandbox, samples: Path, backups: Path) -> dict[str, str]:
     config = Config.load(kubeconfig=sandbox.kubeconfig)
-    of_any_cluster = dump(sandbox)
     async with (
         Client.connect(config, field_manager="ctrlpy-apply") as client,
         contextlib.AsyncExitStack() as running,
     ):
+        of_any_cluster = await dump_of_new(sandbox, client)
         operator = await running.enter_async_context(operating(sandbox, client, backups))
         objects = manifests.load(samples)
         await apply_all(client, objects, namespace="default")

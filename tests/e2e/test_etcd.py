@@ -106,7 +106,7 @@ class Scene:
 
     async def as_first_released(self, source, *wanted):
         """Make the objects that the first release stored in `source`, given by kind and prefix."""
-        packed = (ROOT / "tests/surface/releases/first.json.xz").read_bytes()
+        packed = (ROOT / "tests/surface/releases/1.34/first.json.xz").read_bytes()
         stored = json.loads(lzma.decompress(packed))["objects"]
         texts = [text for key, text in stored.items() if f"/{source}/" in key]
         uids = self._uids

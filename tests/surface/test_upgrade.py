@@ -1,15 +1,15 @@
 """Today's code takes over a cluster as a release left it. `checks/stored.py` captures those."""
 
 import asyncio
+import json
 import re
 import sys
 from pathlib import Path
 
 import pytest
 
-from checks.stored import AS_JSON, dump, operating, restore
+from checks.stored import AS_JSON, dump, dump_of_new, operating, restore
 from ctrlpy import Unstructured
-from ctrlpy.api.core_v1 import Service
 from ctrlpy.sandbox import Sandbox
 from ctrlpy.testing import eventually
 
@@ -41,6 +41,13 @@ def sandbox():
         if not running.binaries.etcd.with_name("etcdctl").exists():
             pytest.skip("KUBEBUILDER_ASSETS holds no etcdctl")
         yield running
+
+
+def capture_for(sandbox, release):
+    """The newest that is no downgrade, after which Kubernetes would roll every StatefulSet."""
+    minor = int(json.loads(sandbox.kubectl("get", "--raw", "/version"))["minor"])
+    captures = (RELEASES / f"1.{each}" / release for each in range(minor, 0, -1))
+    return next(each for each in captures if each.exists())
 
 
 def lasting(objects):
@@ -101,14 +108,12 @@ def with_dependents(objects, owners):
     return found if found == owners else with_dependents(objects, found)
 
 
-@pytest.mark.parametrize("release", sorted(each.name for each in RELEASES.iterdir()))
+@pytest.mark.parametrize("release", sorted({each.name for each in RELEASES.glob("*/*")}))
 async def test_what_a_release_stored_is_taken_over_as_it_is_and_can_be_deleted(
     release, sandbox, client, tmp_path
 ):
-    # The API server makes its own Service a moment after it is ready.
-    await eventually(lambda: client.find(Service, "kubernetes", "default"))
-    of_any_cluster = dump(sandbox)
-    stored = restore(sandbox, RELEASES / release)
+    of_any_cluster = await dump_of_new(sandbox, client)
+    stored = restore(sandbox, capture_for(sandbox, release))
     roots = {key: obj for key, obj in stored.items() if obj["kind"] in RECONCILED}
     assert {obj["kind"] for obj in roots.values()} == RECONCILED
 
