@@ -155,7 +155,7 @@ def _issuer_ca(provider: AuthProvider) -> bytes | None:
 
 def _issuer_failure(error: Exception) -> str:
     """What went wrong, in words of our own, since the error's may quote the issuer's answer."""
-    cause = error.__cause__
+    cause = error.__context__
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return "the issuer's certificate is not trusted; set idp-certificate-authority"
     if isinstance(error, aiohttp.ClientConnectionError):
