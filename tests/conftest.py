@@ -1,3 +1,4 @@
+import asyncio
 import gc
 
 import pytest
@@ -48,6 +49,11 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail the tests that would be skipped")
+
+
+def pytest_configure():
+    # Or pytest-asyncio 1.1 makes a loop for this thread, which `asyncio.run` later drops unclosed.
+    asyncio.set_event_loop(None)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -250,9 +250,11 @@ def test_init_overwrites_nothing():
 
 
 def project_from(monkeypatch, origin):
-    read = metadata.PathDistribution.read_text
+    # Once the importlib-metadata package is imported, the class is one of its own.
+    distribution = type(metadata.distribution("ctrlpy"))
+    read = distribution.read_text
     monkeypatch.setattr(
-        metadata.PathDistribution,
+        distribution,
         "read_text",
         lambda self, name: json.dumps(origin) if name == "direct_url.json" else read(self, name),
     )
