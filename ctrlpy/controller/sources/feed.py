@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Protocol
 
 import anyio
@@ -17,6 +18,7 @@ from ctrlpy.controller.declaration import Declaration
 from ctrlpy.controller.diagnostics.history import History
 from ctrlpy.controller.reconciler import overrides
 from ctrlpy.controller.sources import routing
+from ctrlpy.controller.sources.batches import growing_batches
 from ctrlpy.controller.sources.references import Referrers
 from ctrlpy.model import MetadataOnly, Request
 from ctrlpy.ownership import ByAnnotations, annotated_owner
@@ -99,11 +101,11 @@ class Feed:
 
     async def _replay(self, watch: Watch, route: Callable[[Change], None]) -> None:
         stores = [informer.store for informer in watch.informers.values()]
-        cached = [entry for store in stores for entry in store.observed.values()]
-        for count, entry in enumerate(cached, 1):
-            route(Change(None, entry, Origin.FIRST_LIST))
-            if count % 100 == 0:
-                await anyio.lowlevel.checkpoint()
+        cached = list(chain.from_iterable(store.observed.values() for store in stores))
+        for batch in growing_batches(cached, largest=100):
+            for entry in batch:
+                route(Change(None, entry, Origin.FIRST_LIST))
+            await anyio.lowlevel.checkpoint()
         self._replaying = False
 
     def _route(self, trigger: Trigger) -> Callable[[Change], None] | None:

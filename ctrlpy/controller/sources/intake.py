@@ -12,6 +12,7 @@ from ctrlpy.cache.watch import Watch
 from ctrlpy.context import Pass
 from ctrlpy.controller.causes import cause_of
 from ctrlpy.controller.shards import HeldShards
+from ctrlpy.controller.sources.batches import growing_batches
 from ctrlpy.controller.sources.echoes import Echoes
 from ctrlpy.model import Request
 from ctrlpy.workqueue import WorkQueue
@@ -66,15 +67,13 @@ class Intake:
         """Queue the keys of these shards, which were dropped while others held them."""
         assert self.shards is not None
         entries, missing = list(self._watch.entries()), list(self._missing)
-        # The first batches are small, so that the first passes need not wait for a large one.
-        pause_at = 25
-        for count, key in enumerate(chain((entry.key for entry in entries), missing), 1):
-            if self.shards.number_of(key) in shards:
-                self._missing.pop(key, None)
-                self._queue.add(key, reason="shard taken over", fresh=False)
-            if count == pause_at:
-                pause_at += min(count, 500)
-                await anyio.lowlevel.checkpoint()
+        keys = chain((entry.key for entry in entries), missing)
+        for batch in growing_batches(keys, largest=500):
+            for key in batch:
+                if self.shards.number_of(key) in shards:
+                    self._missing.pop(key, None)
+                    self._queue.add(key, reason="shard taken over", fresh=False)
+            await anyio.lowlevel.checkpoint()
 
     def _enqueue(self, key: Request, change: Change | None) -> None:
         if self.shards and not self.shards.shard_for(key):
