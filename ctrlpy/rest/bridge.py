@@ -6,8 +6,9 @@ import importlib
 import re
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from contextvars import Context
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import aiohttp
@@ -33,9 +34,17 @@ class UpgradeRefused(aiohttp.WSServerHandshakeError):
 
 async def load_kubernetes_asyncio() -> None:
     """In a thread, because the import takes long enough to cost a leader its Lease."""
-    load = functools.partial(importlib.import_module, "kubernetes_asyncio.stream")
-    # Outside the caller's context, so that a cancelled pass does not wait for it as for its own.
-    await Context().run(asyncio.get_running_loop().run_in_executor, None, load)
+    if not (importing := _importing()).done():
+        await asyncio.shield(asyncio.wrap_future(importing))
+
+
+@functools.cache
+def _importing() -> Future[ModuleType]:
+    # The loop's executor may be busy, and a cancelled pass would wait for a thread of that one.
+    executor = ThreadPoolExecutor(1, "ctrlpy import")
+    importing = executor.submit(importlib.import_module, "kubernetes_asyncio.stream")
+    executor.shutdown(wait=False)
+    return importing
 
 
 @asynccontextmanager

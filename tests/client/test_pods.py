@@ -1,8 +1,11 @@
 """What logs, exec and port-forwarding refuse. tests/e2e/test_pods_api.py has the containers."""
 
 import asyncio
+import functools
+import importlib
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
@@ -139,6 +142,18 @@ async def test_a_length_of_time_may_be_a_timedelta_or_zero(client, pod):
         await client.exec(pod, ["true"], timeout=timedelta(0))
 
 
+def import_anew(monkeypatch, import_module):
+    monkeypatch.setattr(bridge, "importlib", SimpleNamespace(import_module=import_module))
+    monkeypatch.setattr(bridge, "_importing", functools.cache(bridge._importing.__wrapped__))
+
+
+async def test_a_call_needs_no_thread_of_the_loops_executor(client, pod, monkeypatch):
+    import_anew(monkeypatch, importlib.import_module)
+    (refusing := ThreadPoolExecutor()).shutdown()
+    asyncio.get_running_loop().set_default_executor(refusing)
+    assert await client.logs(pod, timeout=60) == ""
+
+
 async def test_the_first_calls_import_is_outside_its_timeout(client, pod, monkeypatch):
     imported = []
 
@@ -146,7 +161,7 @@ async def test_the_first_calls_import_is_outside_its_timeout(client, pod, monkey
         time.sleep(0.1)
         imported.append(name)
 
-    monkeypatch.setattr(bridge, "importlib", SimpleNamespace(import_module=slowly))
+    import_anew(monkeypatch, slowly)
     with pytest.raises(TimeoutError):
         await client.logs(pod, timeout=0)
     assert imported
@@ -160,7 +175,7 @@ async def test_a_cancelled_pass_does_not_wait_for_that_import(client, pod, monke
         release.wait(10)
         imported.append(name)
 
-    monkeypatch.setattr(bridge, "importlib", SimpleNamespace(import_module=slowly))
+    import_anew(monkeypatch, slowly)
     with anyio.CancelScope() as scope:
         await supervised(lambda: client.logs(pod), name="pass")
     assert not imported
