@@ -12,7 +12,7 @@ from contextlib import (
     asynccontextmanager,
     contextmanager,
 )
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from typing import Any, NamedTuple
 
 import anyio
@@ -29,6 +29,7 @@ from ctrlpy.usercode.supervision import supervised
 log = get_logger(__name__)
 
 _LEAVING_SECONDS = 5.0
+_holder: "ContextVar[Lifespans | None]" = ContextVar("lifespans", default=None)
 
 
 class Lifespan(NamedTuple):
@@ -82,13 +83,16 @@ class Lifespans:
 
     def __init__(self, lifespans: Sequence[Lifespan]) -> None:
         self.entered = False
-        self.task: asyncio.Task[Any] | None = None
-        """The task in which their code runs."""
         self._lifespans = lifespans
         self._state = Signal()
         self._leaving = asyncio.Event()
         self._scope = anyio.CancelScope(shield=True)
         self._ended = False
+
+    @property
+    def calling(self) -> bool:
+        """Whether the running code is that of a lifespan, or of a task that one has started."""
+        return _holder.get() is self
 
     async def run(self) -> None:
         """Returns after `leave`. Only that ends it, so it outlasts passes that are cancelled."""
@@ -109,16 +113,18 @@ class Lifespans:
             await self._state.until(lambda: self._ended)
 
     async def _hold(self) -> None:
-        self.task = asyncio.current_task()
+        _holder.set(self)
         async with AsyncExitStack() as stack:
             for lifespan in self._lifespans:
-                await _enter(stack, lifespan, self._leaving)
+                await _enter(stack, lifespan, self._leaving, self._scope)
             self.entered = True
             self._state.notify()
             await self._leaving.wait()
 
 
-async def _enter(stack: AsyncExitStack, lifespan: Lifespan, leaving: asyncio.Event) -> None:
+async def _enter(
+    stack: AsyncExitStack, lifespan: Lifespan, leaving: asyncio.Event, time_limit: anyio.CancelScope
+) -> None:
     try:
         context = lifespan.make()
         if not isinstance(context, AbstractAsyncContextManager):
@@ -139,7 +145,8 @@ async def _enter(stack: AsyncExitStack, lifespan: Lifespan, leaving: asyncio.Eve
         try:
             await context.__aexit__(None, None, None)
         except asyncio.CancelledError:
-            log.warning("cancelled a lifespan that was slow to end", of=lifespan.owner)
+            if time_limit.cancel_called:
+                log.warning("cancelled a lifespan that was slow to end", of=lifespan.owner)
             raise
 
     stack.push_async_exit(leave)

@@ -5,7 +5,6 @@ and then, once this replica leads, all else. Stopping is the reverse. Passes dra
 and the Lease are still kept up, and the Lease is released last.
 """
 
-import asyncio
 import functools
 import math
 import time
@@ -181,8 +180,11 @@ class Runtime:
         self._state.notify()
 
     async def wait_started(self) -> None:
-        if self._lifespans and self._lifespans.task is asyncio.current_task():
-            return  # The start waits for this caller, who has the client and the endpoints already.
+        # The start waits for the lifespans, which have the client and the endpoints already.
+        if not (self._lifespans and self._lifespans.calling):
+            await self._wait_working()
+
+    async def _wait_working(self) -> None:
         await self._state.until(lambda: self._started or self._stopping)
         self._require_running()
 
@@ -193,7 +195,7 @@ class Runtime:
             self._require_running()
             return self.cluster.dry_run or self._replica.standing_by
 
-        await self.wait_started()
+        await self._wait_working()
         if self._webhooks:
             await self._webhooks.wait_working(standing_by, patience)
 

@@ -181,6 +181,7 @@ async def test_it_may_wait_for_the_start_that_waits_for_it(operate, namespace):
 
     async def lifespan(manager):
         await manager.wait_started()
+        await asyncio.create_task(manager.wait_started())
         found.append(await manager.client.find(ConfigMap, "absent", namespace))
         yield
 
@@ -204,6 +205,19 @@ async def test_one_that_is_slow_to_end_is_named_and_the_others_are_left(
         pass
     assert log == ["enter operator", "leave operator"]
     assert re.findall(r"slow to end of=(\w+)", caplog.text) == ["slow"]
+
+
+async def test_one_that_awaits_a_cancelled_task_is_not_called_slow(sandbox, caplog):
+    async def lifespan():
+        task = asyncio.create_task(asyncio.Event().wait())
+        yield
+        task.cancel()
+        await task
+
+    with pytest.raises(RuntimeError, match="awaited a cancelled task"):
+        async with Operator(sandbox, Scripted(), lifespan=lifespan):
+            pass
+    assert "slow to end" not in caplog.text
 
 
 async def test_a_failing_task_inside_it_ends_the_manager(operate):
