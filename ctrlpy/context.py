@@ -21,7 +21,7 @@ _random = random.Random()
 """Our own, because a program may seed the module's."""
 
 
-class LeadershipLost(SelfExplanatory):
+class LeadershipLost(Exception, SelfExplanatory):
     """This replica may no longer act as the leader."""
 
 

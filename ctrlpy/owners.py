@@ -9,7 +9,7 @@ from ctrlpy.telemetry.tracebacks import SelfExplanatory
 __all__ = ["add", "controller_of", "find", "is_controlled_by", "remove", "set_controller"]
 
 
-class OwnershipError(SelfExplanatory):
+class OwnershipError(Exception, SelfExplanatory):
     """The object cannot belong to this owner."""
 
 

@@ -28,7 +28,7 @@ class Result:
     """In seconds if a number. Zero or less means at once."""
 
 
-class RetryError(SelfExplanatory):
+class RetryError(Exception, SelfExplanatory):
     """Fails a pass for an expected reason. It is logged in one line, and the pass is retried."""
 
     delay: float | timedelta | None = None
@@ -44,7 +44,7 @@ class RetryError(SelfExplanatory):
             self.delay = delay
 
 
-class TerminalError(SelfExplanatory):
+class TerminalError(Exception, SelfExplanatory):
     """Fails a pass without a retry: the next one waits for a change."""
 
 

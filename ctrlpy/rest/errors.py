@@ -27,7 +27,7 @@ class ConfigError(Exception):
     """No cluster is configured, or its configuration cannot be used."""
 
 
-class ApiError(SelfExplanatory):
+class ApiError(Exception, SelfExplanatory):
     """A request failed. A status that has no subclass, such as 405, raises this class itself."""
 
     _origin: str | None = None

@@ -6,8 +6,11 @@ from collections.abc import Iterator
 from pydantic import ValidationError
 
 
-class SelfExplanatory(Exception):
-    """An error whose message says it all, so that it needs no traceback."""
+class SelfExplanatory:
+    """Marks an error whose message says it all, so that it needs no traceback.
+
+    It is the last base of such a class, so that users can combine these classes in any order.
+    """
 
 
 def is_expected(error: BaseException) -> bool:

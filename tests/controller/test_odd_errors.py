@@ -7,8 +7,10 @@ from datetime import timedelta
 
 import pytest
 
+import ctrlpy
 from ctrlpy import RetryError
 from ctrlpy.api.core_v1 import ConfigMap
+from ctrlpy.telemetry.tracebacks import describe_failure
 from ctrlpy.testing import eventually
 from tests.controller.scripted import Scripted
 from tests.widgets import Gadget, named
@@ -108,3 +110,10 @@ async def test_no_other_user_function_ends_the_manager(error, client, namespace,
     await client.create(named(Gadget, "g", namespace))
     await eventually(lambda: reconciler.passes["g"])
     assert operator.manager.report()[0].summary.startswith("No summary")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_users_error_can_combine_ours_with_pythons_in_any_order(order):
+    bad = type("Bad", (ctrlpy.TerminalError, ValueError)[::order], {})
+    error = type("Worse", (bad, ctrlpy.DecodeError), {})("why")
+    assert describe_failure(error) == "why"
